@@ -1,0 +1,103 @@
+"""Between a case's arrays and the loops' numbers, which are indexed from 1."""
+
+from typing import Any
+
+import numpy as np
+
+from backcheck.impl import general
+from backcheck.impl.case import Case, Result
+from backcheck.impl.dtypes import Array
+from backcheck.impl.fused import FUSED
+from backcheck.impl.general import Batch, Indexed, Network
+from backcheck.impl.maths import FLOATS, Maths, Number
+from backcheck.impl.table import ACTIVATIONS, Bound, softmax
+
+# Beyond this |q|, the 1 − a of a literal ∂l/∂r · f′ starts to cost digits.
+SATURATED = 2
+
+
+class Activation:
+    def __init__(self, f: Bound) -> None:
+        self.f, self.prime, self.coupled = f, f.prime, f.function.coupled
+
+    def __call__(self, q: Any) -> Any:
+        return _units(self.f(_vector(q))) if self.coupled else self.f(q)
+
+    def jacobian(self, q: Indexed) -> Indexed:
+        prime, s = _units(self.f.prime(_vector(q))), _units(softmax(self.f.m, _vector(q)))
+        return {(m, j): prime[m] * (int(m == j) - s[j]) for m in q for j in q}
+
+
+class Loss:
+    def __init__(self, L: Bound) -> None:
+        self.L = L
+
+    def __call__(self, r: Indexed, y: Indexed) -> Number:
+        return sum(self.L(_vector(r), _vector(y)))
+
+    def prime(self, r: Indexed, y: Indexed) -> Indexed:
+        return _units(self.L.prime(_vector(r), _vector(y)))
+
+
+def network(case: Case, m: Maths = FLOATS) -> Network:
+    f, L = case.functions(m)
+    w, b = {}, {}
+    for k, layer in enumerate(case.layers, 1):
+        for i, row in enumerate(rows(layer.weights, m), 1):
+            b[k, i] = m.number(float(layer.biases[i - 1]))
+            w |= {(k, i, j): weight for j, weight in row.items()}
+    return Network(case.sizes, w, b, dict(enumerate(map(Activation, f), 1)), Loss(L))
+
+
+def rows(matrix: Array, m: Maths = FLOATS) -> list[Indexed]:
+    return [_units(map(m.number, row)) for row in matrix.tolist()]
+
+
+@np.errstate(all="ignore")
+def trace(case: Case, m: Maths = FLOATS) -> Batch:
+    """Every number that the loops compute on `case`."""
+    net, x, y, T = network(case, m), rows(case.x, m), rows(case.y, m), len(case.layers)
+    found = general.batch(net, x, y, case.divisor, m.number(case.l2))
+    fused = FUSED.get((case.layers[-1].activation, case.loss))
+    if not fused or all(abs(s.q[T, i]) <= SATURATED for s in found.samples for i in net.units(T)):
+        return found
+
+    net.f[T], net.L = Activation(Bound(ACTIVATIONS["identity"], m)), Loss(Bound(fused, m))
+    accurate = general.batch(net, x, y, case.divisor, m.number(case.l2))
+    for literal, sample in zip(found.samples, accurate.samples):
+        for i in net.units(T):
+            sample.r[T, i], sample.dl_dr[T, i] = literal.r[T, i], literal.dl_dr[T, i]
+    return accurate
+
+
+def reference(case: Case, m: Maths = FLOATS) -> Result:
+    """The plain loops' result, with every optional part.
+
+    A case with a learning rate asks for the parameters after one step, in place of gradients.
+    """
+    found, n, T = trace(case, m), case.sizes, len(case.layers)
+    w, b = found.dl_dw, found.dl_db
+    if case.learning_rate is not None:
+        net, rate = network(case, m), m.number(case.learning_rate)
+        w, b = general.descend(net.w, w, rate), general.descend(net.b, b, rate)
+    return Result(
+        weights=[gather(w, (k,), n[k], n[k - 1]) for k in range(1, T + 1)],
+        biases=[gather(b, (k,), n[k]) for k in range(1, T + 1)],
+        loss=float(found.l),
+        outputs=np.array([gather(sample.r, (T,), n[T]) for sample in found.samples]),
+        input_gradient=gather(found.dl_dx, (), *case.x.shape),
+    )
+
+
+def gather(values: Indexed, prefix: tuple[int, ...], *shape: int) -> Array:
+    """The entries whose index starts with `prefix`, as an array of floats."""
+    entries = [values[*prefix, *(i + 1 for i in index)] for index in np.ndindex(shape)]
+    return np.array(entries, float).reshape(shape)
+
+
+def _vector(values: Indexed) -> Array:
+    return np.array(list(values.values()))
+
+
+def _units(values: Any) -> Indexed:
+    return dict(enumerate(values, 1))

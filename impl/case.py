@@ -1,0 +1,246 @@
+"""A case (a network, a loss and data) and a result (what backpropagation makes of it)."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from backcheck.impl.documents import MAX_DOCUMENT, PathName, opened, parsed
+from backcheck.impl.dtypes import FORMATS, Array, rounded
+from backcheck.impl.formula import definitions, tables
+from backcheck.impl.maths import FLOATS, Maths
+from backcheck.impl.misuse import Misuse, brief, one_of, real, record, version
+from backcheck.impl.table import Bound, Function
+
+REDUCTIONS = ("sum", "mean", "mean_outputs", "mean_all")
+
+MAX_LAYERS = 1000
+MAX_PARAMETERS = 50_000_000
+MAX_VALUES = 50_000_000  # samples × units
+
+
+@dataclass
+class Result:
+    """One entry a layer in `weights` and `biases`. The other parts are judged when given."""
+
+    weights: Any
+    biases: Any = None
+    loss: Any = None
+    outputs: Any = None
+    input_gradient: Any = None
+
+
+@dataclass(eq=False)
+class Layer:
+    """`weights[i][j]` leads from unit j of the layer before to unit i of this one."""
+
+    weights: Array
+    biases: Array
+    activation: str
+    param: float | None = None
+
+
+@dataclass(eq=False)
+class Case:
+    """Making one checks it, fills in the defaults, and copies its arrays, rounded to `dtype`."""
+
+    layers: list[Layer]
+    loss: str
+    x: Array
+    y: Array
+    loss_param: float | None = None
+    dtype: str = "float64"
+    reduction: str = "sum"
+    l2: float = 0.0
+    learning_rate: float | None = None
+    define: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        one_of(self.dtype, FORMATS, "dtype")
+        one_of(self.reduction, REDUCTIONS, "reduction")
+        self.l2 = real(self.l2, "l2", 0)
+        if self.learning_rate is not None:
+            self.learning_rate = real(self.learning_rate, "learning_rate", 1e-30)
+        activations, losses = tables(definitions(self.define))
+        self.x, self.y = _array(self.x, 2, self.dtype, "x"), _array(self.y, 2, self.dtype, "y")
+        if not self.layers:
+            raise Misuse("layers: a case needs at least one")
+        self.layers = [
+            _layer(layer, f"layer {k}", activations, self.dtype)
+            for k, layer in enumerate(self.layers, 1)
+        ]
+        L = losses[one_of(self.loss, losses, "loss")]
+        self.loss_param = checked_param(self.loss_param, L, "loss_param")
+        self.define = {name: text for name, text in self.define.items() if name in self.names}
+        _check_shapes(self)
+        _check_loss(self, L)
+
+    @classmethod
+    def from_dict(cls, document: Any) -> "Case":
+        optional = ["format", *(each.name for each in fields(cls)[4:])]
+        given = record(document, "case", ["layers", "loss", "x", "y"], optional)
+        version(given.pop("format", 1))
+        if not isinstance(given["layers"], list | tuple):
+            raise Misuse(f"layers: expected a list, got {brief(given['layers'])}")
+        given["layers"] = [
+            Layer(**record(layer, f"layer {k}", ["weights", "biases", "activation"], ["param"]))
+            for k, layer in enumerate(given["layers"], 1)
+        ]
+        return cls(**{k: v for k, v in given.items() if v is not None or k not in optional})
+
+    @classmethod
+    def load(cls, path: PathName) -> "Case":
+        with opened(path, MAX_DOCUMENT) as text:
+            return cls.from_dict(parsed(text.read()))
+
+    def to_dict(self, array: Any = np.ndarray.tolist) -> dict[str, Any]:
+        """The JSON form. `array` converts each array."""
+        layers = [
+            vars(layer) | {"weights": array(layer.weights), "biases": array(layer.biases)}
+            for layer in self.layers
+        ]
+        return {
+            "format": 1,
+            "dtype": self.dtype,
+            "layers": layers,
+            "loss": self.loss,
+            "loss_param": self.loss_param,
+            "reduction": self.reduction,
+            "l2": self.l2,
+            "learning_rate": self.learning_rate,
+            **({"define": dict(self.define)} if self.define else {}),
+            "x": array(self.x),
+            "y": array(self.y),
+        }
+
+    def copy(self) -> "Case":
+        """A copy that shares nothing, for code that may write to it."""
+        twin = copy.copy(self)
+        twin.x, twin.y, twin.define = self.x.copy(), self.y.copy(), dict(self.define)
+        twin.layers = [
+            Layer(layer.weights.copy(), layer.biases.copy(), layer.activation, layer.param)
+            for layer in self.layers
+        ]
+        return twin
+
+    @property
+    def sizes(self) -> list[int]:
+        """n_0 to n_T."""
+        return [self.x.shape[1], *(len(layer.weights) for layer in self.layers)]
+
+    @property
+    def parameters(self) -> int:
+        return count_parameters(self.sizes)
+
+    @property
+    def names(self) -> list[str]:
+        """Each layer's activation, then the loss."""
+        return [*(layer.activation for layer in self.layers), self.loss]
+
+    @property
+    def divisor(self) -> int:
+        """What the reduction divides the summed loss by."""
+        samples, outputs = self.y.shape
+        by = {"sum": 1, "mean": samples, "mean_outputs": outputs, "mean_all": samples * outputs}
+        return int(by[self.reduction])
+
+    def functions(self, m: Maths = FLOATS) -> tuple[list[Bound], Bound]:
+        """Each layer's activation, and the loss, on the numbers of `m`."""
+        activations, losses = tables(self.define)
+        f = [Bound(activations[layer.activation], m, layer.param) for layer in self.layers]
+        return f, Bound(losses[self.loss], m, self.loss_param)
+
+
+def count_parameters(sizes: Sequence[int]) -> int:
+    return sum((before + 1) * after for before, after in pairwise(sizes))
+
+
+def check_limits(sizes: Sequence[int], samples: int) -> None:
+    for count, limit, what in (
+        (len(sizes) - 1, MAX_LAYERS, "layers"),
+        (count_parameters(sizes), MAX_PARAMETERS, "parameters"),
+        (samples * sum(sizes), MAX_VALUES, "values (samples times units)"),
+    ):
+        if count > limit:
+            raise Misuse(f"sizes: {count:,} {what} are past the limit of {limit:,}")
+
+
+def checked_param(value: object, function: Function, place: str) -> float | None:
+    if value is None:
+        return function.default
+    if function.default is None:
+        raise Misuse(f"{place}: {function.name} takes no parameter")
+    return real(value, place, 0 if function.name == "huber" else -np.inf)
+
+
+def _layer(layer: Layer, place: str, activations: dict[str, Function], dtype: str) -> Layer:
+    f = activations[one_of(layer.activation, activations, f"{place} activation")]
+    weights = _array(layer.weights, 2, dtype, f"{place} weights")
+    biases = _array(layer.biases, 1, dtype, f"{place} biases")
+    if len(biases) != len(weights):
+        raise Misuse(f"{place} biases: {len(biases)} for {len(weights)} rows of weights")
+    if f.coupled and len(weights) < 2:
+        raise Misuse(f"{place} activation: {f.name} needs at least 2 units")
+    return Layer(weights, biases, f.name, checked_param(layer.param, f, f"{place} param"))
+
+
+def _array(value: Any, rank: int, dtype: str, place: str) -> Array:
+    if isinstance(value, list):
+        _check_lists(value, rank, place)
+    array = np.asarray(value)
+    if array.ndim != rank or array.size == 0 or not np.can_cast(array.dtype, float, "same_kind"):
+        expected = "a list of numbers" if rank == 1 else "a list of rows of numbers"
+        raise Misuse(f"{place}: expected {expected}, got {brief(value)}")
+    result = rounded(array, dtype)
+    if not np.isfinite(result).all():
+        index = np.argwhere(~np.isfinite(result))[0]
+        raise Misuse(f"{place}{(index + 1).tolist()}: {array[*index]} is not finite in {dtype}")
+    return result
+
+
+def _check_lists(value: list[Any], rank: int, place: str) -> None:
+    """NumPy would take true for 1, and would not say where a matrix is ragged."""
+    for i, row in enumerate(value if rank == 2 else [value], 1):
+        at = f"{place} row {i}" if rank == 2 else place
+        if not isinstance(row, list | tuple | np.ndarray):
+            raise Misuse(f"{at}: expected a list of numbers, got {brief(row)}")
+        if rank == 2 and len(row) != len(value[0]):
+            raise Misuse(f"{at}: has {len(row)} numbers, but row 1 has {len(value[0])}")
+        if not set(map(type, row)) <= {int, float}:
+            for j, entry in enumerate(row, 1):
+                real(entry, f"{at}, entry {j}")
+
+
+def _check_shapes(case: Case) -> None:
+    sizes = case.sizes
+    for k, layer in enumerate(case.layers, 1):
+        if layer.weights.shape[1] != sizes[k - 1]:
+            source = f"layer {k - 1} has {sizes[k - 1]} units" if k > 1 else f"x has {sizes[0]}"
+            raise Misuse(f"layer {k} weights: rows of {layer.weights.shape[1]}, but {source}")
+    if case.y.shape != (len(case.x), sizes[-1]):
+        raise Misuse(f"y: has shape {case.y.shape}, expected {(len(case.x), sizes[-1])}")
+    check_limits(sizes, len(case.x))
+
+
+def _check_loss(case: Case, L: Function) -> None:
+    output = case.layers[-1].activation
+    if L.outputs and output not in L.outputs:
+        raise Misuse(f"loss: {L.name} follows {' or '.join(L.outputs)}, not {output}")
+    if L.name == "cosine" and case.y.shape[1] < 2:
+        raise Misuse("loss: cosine needs at least 2 outputs")
+    if L.targets == "any":
+        return
+    y = case.y.astype(float)
+    sums_to_one = abs(y.sum(axis=1, keepdims=True) - 1) <= max(1e-5, 4 * FORMATS[case.dtype].u)
+    valid, rule = {
+        "signs": (abs(y) == 1, "are 1 or -1"),
+        "non_zero": (y.any(axis=1, keepdims=True), "are not all zero"),
+        "unit": ((y >= 0) & (y <= 1), "lie between 0 and 1"),
+        "distribution": ((y >= 0) & sums_to_one, "are not negative and sum to 1"),
+        "counts": (y >= 0, "are not negative"),
+    }[L.targets]
+    if not valid.all():
+        raise Misuse(f"y row {np.argwhere(~valid)[0, 0] + 1}: the targets of {L.name} {rule}")

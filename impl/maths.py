@@ -1,0 +1,94 @@
+"""The operations that the table of functions is written in, so that it runs on any number type.
+
+Each takes one number or an array of them, whose last axis runs over a layer's units.
+"""
+
+from collections.abc import Callable
+from math import erfc
+from typing import Any
+
+import numpy as np
+
+Number = Any
+
+ELEMENTARY = (
+    *("exp", "expm1", "log", "log1p", "sqrt", "erfc"),
+    *("sin", "cos", "atan", "sinh", "cosh", "tanh"),
+)
+
+
+class Maths:
+    """Floats. For another number type, see `Scalars`."""
+
+    exp: Callable[[Number], Number]
+    expm1: Callable[[Number], Number]
+    log: Callable[[Number], Number]
+    log1p: Callable[[Number], Number]
+    sqrt: Callable[[Number], Number]
+    erfc: Callable[[Number], Number]
+    sin: Callable[[Number], Number]
+    cos: Callable[[Number], Number]
+    atan: Callable[[Number], Number]
+    sinh: Callable[[Number], Number]
+    cosh: Callable[[Number], Number]
+    tanh: Callable[[Number], Number]
+    pi: Number = np.pi
+
+    def __init__(self) -> None:
+        for name in ELEMENTARY:
+            setattr(self, name, self.elementary(name))
+
+    def elementary(self, name: str) -> Callable[[Number], Number]:
+        function: Callable[[Number], Number] = _erfc if name == "erfc" else getattr(np, name)
+        return function
+
+    def number(self, value: float) -> Number:
+        return np.float64(value)
+
+    def constant(self, z: Number) -> Number:
+        """`z`, as a number that depends on nothing."""
+        return z
+
+    def if_positive(self, test: Number, yes: Number, no: Number) -> Number:
+        return np.where(test > 0, yes, no)[()]
+
+    def max(self, a: Number, b: Number) -> Number:
+        return self.if_positive(a - b, a, b)
+
+    def min(self, a: Number, b: Number) -> Number:
+        return self.if_positive(a - b, b, a)
+
+    def sum(self, z: Number) -> Number:
+        return z.sum(axis=-1, keepdims=True)
+
+    def largest(self, z: Number) -> Number:
+        """The shift that keeps a softmax from overflowing. It cancels, so it is a constant."""
+        return z.max(axis=-1, keepdims=True)
+
+
+class Scalars(Maths):
+    """Python objects as numbers: `Scalars(math, Fraction)`, `Scalars(mpmath, mpmath.mpf)`."""
+
+    def __init__(self, library: Any, number: Callable[[float], Number]) -> None:
+        self.library, self.convert, self.pi = library, number, library.pi
+        super().__init__()
+
+    def elementary(self, name: str) -> Callable[[Number], Number]:
+        return np.frompyfunc(getattr(self.library, name), 1, 1)
+
+    def number(self, value: float) -> Number:
+        return self.convert(value)
+
+    def if_positive(self, test: Number, yes: Number, no: Number) -> Number:
+        return _choose(test, yes, no)
+
+
+_choose = np.frompyfunc(lambda test, yes, no: yes if test > 0 else no, 3, 1)
+
+
+def _erfc(z: Number) -> Number:
+    # NumPy has none, and importing SciPy for it would double the time of a whole check.
+    return np.fromiter(map(erfc, np.ravel(z).tolist()), float).reshape(np.shape(z))[()]
+
+
+FLOATS = Maths()
