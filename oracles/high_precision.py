@@ -1,0 +1,20 @@
+"""The plain loops on numbers of 50 digits."""
+
+from functools import cache
+
+from backcheck.impl.bridge import reference
+from backcheck.impl.case import Case, Result
+from backcheck.impl.maths import Scalars
+
+
+@cache
+def digits() -> Scalars:
+    import mpmath  # slow to import, and a pass never needs it
+
+    context = mpmath.MPContext()  # leaves the user's own precision alone
+    context.dps = 50
+    return Scalars(context, context.mpf)
+
+
+def high_precision(case: Case) -> Result:
+    return reference(case, digits())

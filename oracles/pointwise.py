@@ -1,0 +1,75 @@
+"""A function of the table applied to uncertain numbers: its value and its slope."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from backcheck.impl.dtypes import Array
+from backcheck.impl.table import Bound, softmax
+from backcheck.oracles import forms
+from backcheck.oracles.uncertain import UNCERTAIN, Uncertain
+
+_SIDES = np.array([-1.0, 0.0, 1.0]).reshape(3, 1, 1)
+
+
+class Applied(NamedTuple):
+    value: Uncertain
+    slope: Uncertain | None  # None is exactly 1
+    shares: Uncertain | None = None  # softmax(q), for a coupled activation's Jacobian
+
+
+def activate(f: Bound, q: Uncertain) -> Applied:
+    if f.function.name == "identity":
+        return Applied(q, None)
+    if not f.function.coupled:
+        return _elementwise(f, q)
+    units, table = forms.shifted(q.value), q.noise.precision.activation_error / q.noise.u
+    shares = softmax(UNCERTAIN, q)
+    shares = shares.roughened(shares.value * units + table)
+    if f.function.name == "softmax":
+        return Applied(shares, shares, shares)
+    return Applied(Bound(f.function, UNCERTAIN)(q).roughened(units + table), None, shares)
+
+
+def lose(L: Bound, a: Uncertain, y: Array) -> tuple[Uncertain, Uncertain]:
+    """A loss's terms, and its slope."""
+    if not L.function.coupled:
+        value, slope, _ = _elementwise(L, a, y)
+        assert slope is not None
+        return value, slope
+    counted, target = Bound(L.function, UNCERTAIN), Uncertain(a.noise, y)
+    value_units, slope_units = forms.coupled_loss(L, a.noise, a.value, y)
+    return counted(a, target).roughened(value_units), counted.prime(a, target).roughened(
+        slope_units
+    )
+
+
+def near_kink(f: Bound, z: Array, reach: Array, *y: Array) -> Array:
+    """Where a kink of `f` lies within `reach` of z."""
+    near = np.zeros(z.shape, bool)
+    for test in f.kinks(z + reach * _SIDES, *y):
+        near |= (test.min(axis=0) <= 0) & (test.max(axis=0) >= 0)
+    return near
+
+
+def _elementwise(f: Bound, z: Uncertain, *y: Array) -> Applied:
+    # The slope at both ends of z's reach says how an error in z moves it, with no second
+    # derivative, and holds for the large errors of 16 bits too.
+    reach = z.reach()
+    reach += abs(z.value) * 2.0**-51 + 1e-300
+    value, slopes = f(z.value, *y), f.prime(z.value + reach * _SIDES, *y)
+    if slopes.ndim == 2:  # a slope that does not depend on z
+        slopes = np.stack([slopes] * 3)
+    slope, up, down = slopes[1], slopes[2] - slopes[1], slopes[1] - slopes[0]
+    change = np.where(abs(up) > abs(down), up, down)
+    steepest = np.copysign(abs(slope) + abs(change), slope)
+    value_units, slope_units = forms.elementwise(f, z.noise, value, slope, z.value, *y)
+
+    slack = None
+    if f.function.kinks and (near := near_kink(f, z.value, reach, *y)).any():
+        low, high = slopes.min(axis=0), slopes.max(axis=0)
+        slope, slack = np.where(near, (low + high) / 2, slope), np.where(near, (high - low) / 2, 0)
+        change = np.where(near, 0, change)
+    prime = z.then(slope, slope_units, (z, change / reach))
+    prime.slack = slack
+    return Applied(z.then(value, value_units, (z, steepest)), prime)

@@ -1,0 +1,192 @@
+"""Matrices that know how far a sound implementation's copy of them may be off."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from backcheck.impl.dtypes import Array
+from backcheck.impl.formula import DERIVATIVES, evaluate, parse
+from backcheck.impl.maths import FLOATS, Maths, Number
+from backcheck.oracles.noise import SPREADS, Variances
+
+# Entries of a weight matrix handled at once. This bounds memory, and keeps the work in cache.
+BLOCK = 2**17
+
+
+class Uncertain:
+    """A float64 matrix, its rounding error, and its slack.
+
+    Slack is the freedom that kinks leave: any slope between the two sides is right, so it is a
+    worst-case half-width and not a spread. An error or slack of None is zero.
+    """
+
+    __slots__ = ("error", "noise", "slack", "value")
+    __array_ufunc__ = None  # so that `array * uncertain` comes here
+
+    def __init__(self, noise: Variances, value: Array, error: Any = None, slack: Any = None):
+        self.noise, self.value, self.error, self.slack = noise, value, error, slack
+
+    def reach(self) -> Array:
+        """How far rounding alone may move each entry."""
+        if self.error is None:
+            return np.zeros_like(self.value)
+        reach = self.noise.spread(self.error)
+        reach *= SPREADS
+        return reach
+
+    def tolerance(self) -> Array:
+        return self.reach() if self.slack is None else self.reach() + self.slack
+
+    def moved(self, move: Callable[[Array], Array]) -> "Uncertain":
+        """The same numbers, rearranged along the last two axes."""
+        error, slack = (None if part is None else move(part) for part in (self.error, self.slack))
+        return Uncertain(self.noise, move(self.value), error, slack)
+
+    @property
+    def T(self) -> "Uncertain":
+        return self.moved(lambda part: part.swapaxes(-1, -2))
+
+    def __getitem__(self, index: tuple[Any, Any]) -> "Uncertain":
+        return self.moved(lambda part: part[..., index[0], index[1]])
+
+    def then(self, value: Array, units: Any, *slopes: tuple[Any, Any]) -> "Uncertain":
+        """`value`, rounded by `units`, which depends on each (argument, slope) in `slopes`."""
+        noise, slack = self.noise, None
+        error = noise.fresh(value, units)
+        for argument, slope in slopes:
+            if not isinstance(argument, Uncertain):
+                continue
+            if argument.error is not None:
+                error = error + (
+                    argument.error if slope is None else noise.gain(slope) * argument.error
+                )
+            if argument.slack is not None:
+                more = argument.slack * (1 + SPREADS * noise.u) * abs(1 if slope is None else slope)
+                slack = np.broadcast_to(more, value.shape) + (0 if slack is None else slack)
+        return Uncertain(noise, value, error, slack)
+
+    def roughened(self, units: Any) -> "Uncertain":
+        return self.then(self.value, units + 0 * self.value, (self, None))
+
+    def __add__(self, other: Any) -> "Uncertain":
+        value = self.value + plain(other)
+        return self.then(value, value, (self, None), (other, None))
+
+    def __sub__(self, other: Any) -> "Uncertain":
+        value = self.value - plain(other)
+        return self.then(value, value, (self, None), (other, -1))
+
+    def __rsub__(self, other: Any) -> "Uncertain":
+        return -self + other
+
+    def __mul__(self, other: Any) -> "Uncertain":
+        b = plain(other)
+        value = self.value * b
+        product = self.then(value, value, (self, b), (other, self.value))
+        if product.slack is not None and isinstance(other, Uncertain):
+            product.slack += _doubt(self, other, np.multiply)
+        return product
+
+    def __truediv__(self, other: Any) -> "Uncertain":
+        b = plain(other)
+        value = self.value / b
+        return self.then(value, value, (self, 1 / b), (other, -value / b))
+
+    def __rtruediv__(self, other: Any) -> "Uncertain":
+        value = other / self.value
+        return self.then(value, value, (self, -value / self.value))
+
+    def __pow__(self, power: float) -> "Uncertain":
+        value = self.value**power
+        slope = power * self.value ** (power - 1) if power else 0
+        return self.then(value, value * max(1, abs(power) / 2), (self, slope))
+
+    def __neg__(self) -> "Uncertain":
+        error = None if self.error is None else self.noise.gain(-1) * self.error
+        return Uncertain(self.noise, -self.value, error, self.slack)
+
+    def __abs__(self) -> "Uncertain":
+        return self.then(abs(self.value), 0 * self.value, (self, np.copysign(1, self.value)))
+
+    def __matmul__(self, other: Any) -> "Uncertain":
+        noise = self.noise
+        if not isinstance(other, Uncertain):
+            columns = max(128, BLOCK // len(other))
+            if other.shape[1] > columns:
+                starts = range(0, other.shape[1], columns)
+                return _side_by_side([self @ other[:, j : j + columns] for j in starts])
+            other = Uncertain(noise, np.asarray(other, float))
+        a, b = self.value, other.value
+        value = a @ b
+        product = Uncertain(noise, value, noise.dot(a, self.error, b, other.error, value))
+        if self.slack is not None or other.slack is not None:
+            slack = _doubt(self, other, np.matmul)
+            slack += 0 if self.slack is None else self.slack @ abs(b)
+            slack += 0 if other.slack is None else abs(a) @ other.slack
+            product.slack = slack * (1 + SPREADS * noise.per_term(len(b)) ** 0.5)
+        return product
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+def plain(number: Any) -> Any:
+    return number.value if isinstance(number, Uncertain) else number
+
+
+def _doubt(a: Uncertain, b: Uncertain, times: Callable[[Array, Array], Array]) -> Any:
+    """One factor's slack also multiplies what is unsure about the other."""
+    from_a = 0 if a.slack is None else times(a.slack, b.tolerance())
+    return from_a + (0 if b.slack is None else times(a.reach(), b.slack))
+
+
+def _side_by_side(blocks: list[Uncertain]) -> Uncertain:
+    value, error, slack = (
+        None if parts[0] is None else np.concatenate(parts, axis=-1)
+        for parts in zip(*((block.value, block.error, block.slack) for block in blocks))
+    )
+    assert value is not None
+    return Uncertain(blocks[0].noise, value, error, slack)
+
+
+@cache
+def _slope_formula(name: str) -> Any:
+    return parse(f"-({DERIVATIVES['erf']})" if name == "erfc" else DERIVATIVES[name])
+
+
+class UncertainMaths(Maths):
+    """Runs the table's own formulas, and counts a rounding at each of their steps."""
+
+    def elementary(self, name: str) -> Callable[[Number], Number]:
+        return partial(self._call, name)
+
+    def _call(self, name: str, z: Number) -> Number:
+        value = getattr(FLOATS, name)(plain(z))
+        if not isinstance(z, Uncertain):
+            return value
+        # Good libraries stay within 4 units in the last place. These three are often built from
+        # a difference of numbers near 1, which makes their error absolute.
+        units = 1.5 * abs(value) + (name in ("tanh", "erfc", "expm1"))
+        return z.then(value, units, (z, evaluate(_slope_formula(name), FLOATS, {"z": z.value})))
+
+    def if_positive(self, test: Number, yes: Number, no: Number) -> Number:
+        chosen = plain(test) > 0
+        value = np.where(chosen, plain(yes), plain(no))
+        unsure = [each for each in (yes, no) if isinstance(each, Uncertain)]
+        if not unsure:
+            return value
+        errors = (getattr(each, "error", None) for each in (yes, no))
+        nothing = unsure[0].noise.fresh(0 * chosen, 0 * chosen)
+        error = np.where(chosen, *(nothing if each is None else each for each in errors))
+        return Uncertain(unsure[0].noise, value, error)
+
+    def sum(self, z: Number) -> Number:
+        return z @ np.ones((z.value.shape[1], 1)) if isinstance(z, Uncertain) else FLOATS.sum(z)
+
+    def largest(self, z: Number) -> Number:
+        return FLOATS.largest(plain(z))
+
+
+UNCERTAIN = UncertainMaths()
