@@ -98,6 +98,8 @@ def _define(name: str, text: str) -> tuple[Function, bool]:
 def parse(text: str) -> Tree:
     if len(text) > MAX_LENGTH:
         raise Misuse(f"the formula is longer than {MAX_LENGTH} characters")
+    if "#" in text:
+        raise Misuse("a formula has no comments")
     try:
         with warnings.catch_warnings(action="ignore"):
             syntax = ast.parse(" ".join(text.split()), mode="eval")

@@ -107,19 +107,26 @@ class Envelope:
             return returned[block]
         return (np.asarray(before[block], float) - returned[block]) / rate
 
-    def _band(self, steps: Backprop, part: Part, block: Any) -> Band:
+    def uncertain(self, steps: Backprop, part: Part, block: Any) -> Uncertain:
         field, k = part
         if k is None:
-            if field == "loss":
-                return Band(steps.loss.value.reshape(()), steps.loss.tolerance().reshape(()))
-            found = steps.r[steps.T] if field == "outputs" else steps.sent_back(0)
-            return Band(found.value, found.tolerance())
+            return (
+                steps.r[steps.T]
+                if field == "outputs"
+                else steps.loss
+                if field == "loss"
+                else steps.sent_back(0)
+            )
         found = steps.weight_gradient(k, block) if field == "weights" else steps.bias_gradient(k)
-        if self.case.learning_rate is not None:
-            found = self._stepped(found, getattr(self.case.layers[k - 1], field)[block])
-        if field == "biases":
-            return Band(found.value[0], found.tolerance()[0])
-        return Band(found.value, found.tolerance())
+        if self.case.learning_rate is None:
+            return found
+        return self._stepped(found, getattr(self.case.layers[k - 1], field)[block])
+
+    def _band(self, steps: Backprop, part: Part, block: Any) -> Band:
+        found, shape = self.uncertain(steps, part, block), self.shapes[part]
+        if len(shape) == 2:
+            return Band(found.value, found.tolerance())
+        return Band(found.value.reshape(shape), found.tolerance().reshape(shape))
 
     def _stepped(self, gradient: Uncertain, before: Array) -> Uncertain:
         """Add the rounding of the step, which may be taken one sample's share at a time."""

@@ -40,7 +40,9 @@ class Backprop:
             self.applied[k] = self.activation(k)
             self.r[k] = self.applied[k].value
 
-        self.terms, self.dl_dr, self.delta = self.r[0], {}, {}
+        self.terms: Uncertain  # of the loss, one for each output
+        self.dl_dr: dict[int, Uncertain] = {}
+        self.delta: dict[int, Uncertain] = {}
         self.delta[self.T] = self.output_delta()
         for k in range(self.T - 1, 0, -1):
             self.dl_dr[k] = self.sent_back(k)
@@ -60,7 +62,10 @@ class Backprop:
 
     def through(self, k: int, dl_dr: Uncertain) -> Uncertain:
         """δ_k from ∂l/∂r_k."""
-        slope, shares = self.slope(k), self.applied[k].shares
+        return self.chain(dl_dr, self.slope(k), self.applied[k].shares)
+
+    @staticmethod
+    def chain(dl_dr: Uncertain, slope: Uncertain | None, shares: Uncertain | None) -> Uncertain:
         v = dl_dr if slope is None else dl_dr * slope
         return v if shares is None else v - shares * UNCERTAIN.sum(v)
 
@@ -92,12 +97,19 @@ class Backprop:
         """∂l/∂r_k from δ_{k+1}."""
         return self.delta[k + 1] @ self.w(k + 1)
 
+    def gathered(self, k: int, part: str) -> Uncertain:
+        """The deltas that the gradient of layer k's weights or biases sums."""
+        return self.delta[k]
+
+    def feeding(self, k: int) -> Uncertain:
+        return self.r[k - 1]
+
     def weight_gradient(self, k: int, rows: slice) -> Uncertain:
-        gradient = self.delta[k][:, rows].T @ self.r[k - 1]
+        gradient = self.gathered(k, "weights")[:, rows].T @ self.feeding(k)
         return self.penalised(gradient, self.w(k)[rows], self.l2())
 
     def bias_gradient(self, k: int) -> Uncertain:
-        return Uncertain(self.noise, np.ones((1, len(self.y)))) @ self.delta[k]
+        return Uncertain(self.noise, np.ones((1, len(self.y)))) @ self.gathered(k, "biases")
 
     def l2(self) -> float:
         return self.case.l2
@@ -108,11 +120,14 @@ class Backprop:
         penalty = l2 * np.asarray(parameters, float).reshape(gradient.value.shape)
         return gradient + gradient.then(penalty, 2 * penalty)
 
+    def penalised_arrays(self) -> list[Array]:
+        return [layer.weights for layer in self.case.layers]
+
     @cached_property
     def loss(self) -> Uncertain:
         total = self.reduced(_total(self.terms))
         if self.l2():
-            squares = sum(float(np.square(self.w(k), dtype=float).sum()) for k in self.f)
+            squares = sum(float(np.square(w, dtype=float).sum()) for w in self.penalised_arrays())
             total = total + self._penalty(self.l2() * squares / 2)
         return total
 

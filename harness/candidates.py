@@ -1,0 +1,38 @@
+"""Marking a Python function as a candidate."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import update_wrapper
+from typing import Any
+
+from backcheck.impl.case import Case, Result
+from backcheck.impl.misuse import Misuse, brief
+from backcheck.properties.declaration import Declaration, declare
+
+
+@dataclass(eq=False)
+class Candidate:
+    """A function `Case -> Result` with what it supports. It stays callable."""
+
+    function: Callable[[Case], Result]
+    declaration: Declaration = field(repr=False)
+
+    def __post_init__(self) -> None:
+        self.__name__ = type(self.function).__name__
+        update_wrapper(self, self.function, updated=())
+
+    def __call__(self, case: Case) -> Result:
+        return self.function(case)
+
+
+def candidate(**declaration: Any) -> Callable[[Callable[[Case], Result]], Candidate]:
+    """Say what a function supports. The keys are those of the declaration."""
+    declared = declare(declaration)
+    return lambda function: Candidate(function, declared)
+
+
+def marked(value: object) -> Candidate:
+    if not isinstance(value, Candidate):
+        name = getattr(value, "__name__", None) or brief(value)
+        raise Misuse(f"{name} is not a candidate: mark it with @backcheck.candidate(...)")
+    return value

@@ -1,0 +1,223 @@
+"""What the commands do. Each gives its exit code."""
+
+import os
+import shlex
+import time
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+from backcheck.files import suite as suites
+from backcheck.files.baseline import Baseline, changed_bits
+from backcheck.files.c_header import write_header
+from backcheck.files.suite import Suite
+from backcheck.files.writing import write
+from backcheck.impl.case import Case
+from backcheck.impl.documents import parsed
+from backcheck.impl.misuse import Misuse, within
+from backcheck.oracles.envelope import Envelope
+from backcheck.oracles.finite_differences import Abstain, finite_differences
+from backcheck.oracles.frameworks import frameworks
+from backcheck.oracles.noise import Precision
+from backcheck.properties.answers import Answer, Broken, Unsupported, read
+from backcheck.properties.declaration import everything
+from backcheck.properties.trials import Examiner, Trial
+from backcheck.report import Report
+from backcheck.run import Options, planned, run
+from backcheck.runners.process import Process
+from backcheck.views.console import publish, show
+from backcheck.views.text import count, plain
+from backcheck.views.worked import worked
+
+
+def check(
+    process: Process,
+    target: str | None,
+    *,
+    json: str | None,
+    html: str | None,
+    junit: str | None,
+    **given: Any,
+) -> int:
+    started, suite, baseline, shard = (
+        time.monotonic(),
+        given["suite"],
+        given["baseline"],
+        given["shard"],
+    )
+    _check_outputs(process, target, [json, html, junit], [suite, baseline])
+    if suite and baseline:
+        raise Misuse("give --suite or --baseline, not both")
+    if shard and not (len(shard) == 2 and 1 <= shard[0] <= shard[1]):
+        raise Misuse("shard: expected I/N, with I from 1 to N")
+    options = Options(
+        given["cases"],
+        given["seed"],
+        given["extreme"],
+        given["seconds"],
+        shard,
+        corpus=None if given["no_corpus"] else given["corpus"],
+        stored=Suite(suite) if suite else Baseline(baseline) if baseline else None,
+    )
+    report = _run(process, target, options, given)
+    code = publish(report, json)
+    if html:
+        from backcheck.views.page import fragment
+
+        write(html, fragment(report, whole_page=True))
+    if junit:
+        from backcheck.views.junit import junit as as_xml
+
+        write(junit, as_xml(report, time.monotonic() - started))
+    return code
+
+
+def _run(process: Process, target: str | None, options: Options, given: dict[str, Any]) -> Report:
+    declaration = process.declaration.narrowed(given["sizes"], given["batch"])
+    report, reached = run(process.name, process.ask, declaration, options)
+    words = ["backcheck", "check", *[target] * bool(target), "--seed", str(options.seed)]
+    values = given | {
+        "cases": reached if options.seconds else given["cases"],
+        "sizes": given["sizes"] and ",".join(map(str, given["sizes"])),
+        "shard": options.shard and "/".join(map(str, options.shard)),
+        "corpus": options.corpus != ".backcheck" and options.corpus,
+        "timeout": process.timeout != 30 and f"{process.timeout:g}",
+    }
+    for key in (
+        "cases",
+        "sizes",
+        "batch",
+        "extreme",
+        "shard",
+        "suite",
+        "baseline",
+        "timeout",
+        "corpus",
+        "no_corpus",
+    ):
+        if value := values.get(key):
+            words += [f"--{key.replace('_', '-')}", *[str(value)] * (value is not True)]
+    report.repeat = shlex.join(
+        map(str, words if target else [*words, "--", *process.child.command])
+    )
+    return report
+
+
+def _check_outputs(
+    process: Process | None, target: str | None, outputs: list[str | None], inputs: list[str | None]
+) -> None:
+    """Refuse, before any work, to write over what the run reads."""
+    sources = [target.rsplit(":", 1)[0]] if target else process.child.command if process else []
+    taken = {os.path.realpath(name) for name in [*sources, *inputs] if name}
+    for name in filter(None, outputs):
+        if os.path.isdir(name):
+            raise Misuse(f"cannot write {name}: it is a folder")
+        if os.path.realpath(name) in taken and name not in ("-", os.devnull):
+            raise Misuse(f"cannot write {name}: this run uses it for something else")
+        taken.add(os.path.realpath(name))
+
+
+class _NotRecorded(Exception):
+    """Leaves any earlier baseline as it was."""
+
+
+def record(
+    process: Process, target: str | None, *, output: str, json: str | None, **given: Any
+) -> int:
+    _check_outputs(process, target, [output, json], [])
+    options, unsteady = Options(given["cases"], given["seed"], given["extreme"]), []
+
+    def keep(trial: Trial) -> None:
+        if trial.passed:
+            add(trial.case, trial.answer)
+            unsteady.extend([trial.case] * (not unsteady and not _repeats(process, trial)))
+
+    with suppress(_NotRecorded), Baseline.writer(output, process.declaration, options.seed) as add:
+        report = _run(process, target, replace(options, observe=keep), given)
+        if unsteady:
+            report.doubts.append("Its bits change from call to call, so no baseline could hold.")
+        if report.verdict != "pass":
+            raise _NotRecorded
+    written = report.verdict == "pass"
+    report.notes.append(f"Recorded in {plain(output)}." if written else "No baseline was written.")
+    return publish(report, json)
+
+
+def _repeats(process: Process, trial: Trial) -> bool:
+    try:
+        again = process.ask(trial.case)
+    except (Broken, Unsupported):
+        return False
+    return all(
+        part in again and not changed_bits(old, again[part]).any()
+        for part, old in trial.answer.items()
+    )
+
+
+def export(
+    process: Process | None,
+    target: str | None,
+    *,
+    output: str,
+    form: str,
+    declare: str,
+    **given: Any,
+) -> int:
+    _check_outputs(process, target, [output], [])
+    with within("declare"):
+        keys = parsed(declare)
+        if not isinstance(keys, dict):
+            raise Misuse("expected a JSON object")
+    keys |= {key: given[key] for key in ("dtype", "reduction") if given[key]}
+    keys |= {
+        key: given[key].replace(",", " ").split() for key in ("activations", "losses") if given[key]
+    }
+    declaration = everything((process.declaration.given if process else {}) | keys)
+    declaration = declaration.narrowed(given["sizes"], given["batch"])
+    options = Options(given["cases"], given["seed"], given["extreme"])
+
+    rows = suites.rows((make() for make in planned(declaration, options)), declaration.bias)
+    if (first := next(rows, None)) is None:
+        show(["INCONCLUSIVE  No case could tell a gradient from zero, so nothing was written."])
+        return 3
+    if form == "c":
+        written = write_header(output, chain([first], rows), options.seed)
+    else:
+        with Suite.writer(output, declaration, options.seed) as add:
+            written = sum(add(*row) is None for row in chain([first], rows))
+    show(
+        [f"Wrote {count(written, 'case')} to {plain(output)}, from seed {options.seed}."], err=True
+    )
+    return 0
+
+
+def explain(process: Process | None, *, path: str, notation: str, oracles: bool, full: bool) -> int:
+    case, yours, notes, code = Case.load(path), None, [], 0
+    if process and (key := process.declaration.objection(case)):
+        raise Misuse(f"{path}: the case is outside the candidate's declared {key}")
+    envelope = Envelope(
+        case, process.declaration.precision if process else Precision.of(case.dtype)
+    )
+    if process and (trial := Examiner(process.ask, process.declaration).trial(envelope)):
+        yours, code = trial.answer, 1 if trial.failed else 0 if trial.passed else 3
+        if not trial.answer:
+            notes.append(
+                f"No numbers from the candidate. {plain(trial.broken.what if trial.broken else trial.declined or '')}"
+            )
+    found: dict[str, Answer] = {}
+    if oracles:
+        installed, advice = frameworks()
+        found = {name: read(case, oracle(case)) for name, oracle in installed.items()}
+        try:
+            found = {"finite differences": read(case, finite_differences(case).result), **found}
+        except Abstain as reason:
+            notes.append(f"Finite differences abstain: {reason}.")
+        notes, code = notes + advice, code or 3 * bool(advice)
+    show(
+        [
+            *worked(envelope, yours, found, notation, full),
+            *(line for note in notes for line in ("", note)),
+        ]
+    )
+    return code

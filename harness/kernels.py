@@ -1,0 +1,53 @@
+"""A candidate from one custom kernel, set into a network of the framework's own operations."""
+
+from typing import Any
+
+from backcheck.candidates import Candidate, candidate
+from backcheck.impl.case import Case, Result
+from backcheck.impl.formula import definitions, tables
+from backcheck.impl.misuse import Misuse, one_of
+from backcheck.oracles.frameworks import FRAMEWORKS, load
+
+
+def kernel(
+    function: Any,
+    stands_for: str,
+    *,
+    device: Any = "cpu",
+    framework: str | None = None,
+    **declaration: Any,
+) -> Candidate:
+    """Check a `torch.autograd.Function` or a `jax.custom_vjp` that stands for a named function.
+
+    It is called as `f(z)` for an activation, `f(a, y)` for a loss, and `f(x, weights, biases)`
+    for "linear". A parameter comes last, unless it is pinned, as in "leaky_relu(0.2)".
+    """
+    activations, losses = tables(definitions(declaration.get("define", {})))
+    name, pinned, _ = str(stands_for).partition("(")
+    one_of(name, ["linear", *activations, *losses], "stands_for")
+    if name in losses:
+        outputs = losses[name].outputs or ["identity"]
+        keys = {"activations": ["identity", "tanh"], "losses": {stands_for: outputs}}
+    else:
+        hidden = ["identity", "tanh" if name == "linear" else stands_for]
+        keys = {"activations": hidden, "losses": ["half_squared_error"]}
+
+    network = load(one_of(framework or _framework(function), FRAMEWORKS, "framework"))
+    apply = function.apply if isinstance(function, type) else function
+    operation = (lambda *arguments: apply(*arguments[:-1])) if pinned else apply
+
+    def run(case: Case) -> Result:
+        return network(case, case.dtype, device, {name: operation})
+
+    run.__name__ = getattr(function, "__name__", name)
+    return candidate(**keys | declaration)(run)
+
+
+def _framework(function: Any) -> str:
+    ancestors = (function if isinstance(function, type) else type(function)).__mro__
+    for package in (each.__module__.partition(".")[0] for each in ancestors):
+        if package in FRAMEWORKS:
+            return package
+    raise Misuse(
+        'function: for anything but a torch.autograd.Function or a jax.custom_vjp, give framework="torch" or "jax"'
+    )

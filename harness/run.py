@@ -1,0 +1,161 @@
+"""One check from end to end: the corpus, then the plan or a stored file, then the report."""
+
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+
+from backcheck.files.corpus import Corpus
+from backcheck.files.stored import Stored
+from backcheck.impl.documents import PathName
+from backcheck.impl.misuse import Misuse, real, whole
+from backcheck.oracles.envelope import Envelope
+from backcheck.properties.answers import Ask
+from backcheck.properties.build import build
+from backcheck.properties.declaration import Declaration
+from backcheck.properties.faults import Fault
+from backcheck.properties.plan import plan
+from backcheck.properties.search import Search
+from backcheck.properties.trials import Examiner, Trial
+from backcheck.report import Finding, Report
+from backcheck.views.message import finding
+from backcheck.views.text import count, plain
+
+CASES = 200
+MAX_CASES = 10**9
+_TWICE = 4  # every so many cases, one is asked twice
+
+
+@dataclass
+class Options:
+    cases: int | None = None
+    seed: int | None = None
+    extreme: bool = False
+    seconds: float | None = None
+    shard: tuple[int, int] | None = None
+    corpus: PathName | None = None
+    stored: Stored | None = None  # a suite or a baseline, in place of the plan
+    observe: Callable[[Trial], None] = field(default=lambda trial: None)
+
+    def __post_init__(self) -> None:
+        if self.cases is None:
+            self.cases = MAX_CASES if self.seconds or self.stored else CASES
+        if whole(self.cases, "cases") > MAX_CASES:
+            raise Misuse(f"cases: {self.cases:,} are past the limit of {MAX_CASES:,}")
+        if self.seed is None:  # shards must agree on the plan without talking to each other
+            self.seed = 0 if self.shard else secrets.randbelow(10**6)
+        self.seed = whole(self.seed, "seed", 0)
+        if self.seconds is not None:
+            real(self.seconds, "time", 0)
+
+    def takes(self, index: int) -> bool:
+        """Shards take pairs, since the plan sometimes gives one shape twice in a row."""
+        return not self.shard or index // 2 % self.shard[1] == self.shard[0] - 1
+
+
+def planned(declaration: Declaration, options: Options) -> Iterator[Callable[[], Envelope | None]]:
+    assert options.seed is not None
+    for recipe in islice(plan(declaration, options.seed, options.extreme), options.cases):
+        yield partial(build, recipe, declaration)
+
+
+def run(name: str, ask: Ask, declaration: Declaration, options: Options) -> tuple[Report, int]:
+    """The report, and how far into the plan the run came."""
+    search = Search(Examiner(ask, declaration))
+    report = Report(
+        name, declaration.precision.dtype, options.seed, measure=search.coverage.resolution
+    )
+    corpus, stored = Corpus(options.corpus, name), options.stored
+    _replay(corpus, search, report)
+
+    deadline = time.monotonic() + (options.seconds or float("inf"))
+    makers = (
+        islice(stored.makers(declaration), options.cases)
+        if stored
+        else planned(declaration, options)
+    )
+    reached = 0
+    for index, make in enumerate(makers):
+        if search.stopped or (index and time.monotonic() > deadline):
+            break
+        reached += 1
+        if options.takes(index) and (trial := search.count(make, twice=index % _TWICE == 0)):
+            options.observe(trial)
+            if stored:
+                stored.compare(index, trial)
+
+    report.failures = [_saved(fault, corpus, report) for fault in search.faults()]
+    report.failures += stored.findings(bool(report.failures)) if stored else []
+    _summarise(search, options, report)
+    return report, reached
+
+
+def _replay(corpus: Corpus, search: Search, report: Report) -> None:
+    for path, case in corpus.cases():
+        if key := search.declaration.objection(case):
+            report.notes.append(f"{plain(path)} was not replayed: it is outside this run's {key}.")
+        elif not search.stopped:
+            trial = search.examine(search.examiner.envelope(case), twice=True, primed=True)
+            if trial and (trial.passed or trial.failed):
+                report.replayed += 1
+            else:
+                report.notes.append(f"{plain(path)} was declined, or could not be judged.")
+
+
+def _saved(fault: Fault, corpus: Corpus, report: Report) -> Finding:
+    found = finding(fault)
+    try:
+        found.saved = corpus.save(found.case)
+    except Misuse as error:
+        report.notes.append(f"The failing case could not be saved: {plain(error)}")
+    return found
+
+
+def _summarise(search: Search, options: Options, report: Report) -> None:
+    counts = search.counts
+    report.cases, report.declined, report.unjudged = (
+        counts["judged"],
+        counts["declined"],
+        counts["unjudged"],
+    )
+    report.features = search.features()
+    report.covered, report.not_covered = search.coverage.conditions()
+    if options.extreme and not options.stored:
+        report.covered.append("extreme values")
+    else:
+        report.not_covered.append("extreme values (--extreme)")
+    report.doubts = list(_doubts(search, options, report))
+    report.notes += [
+        f"Declined {count(n, 'time')}: {plain(why)[:200]}"
+        for why, n in search.reasons.most_common(3)
+    ]
+    if counts["skipped"]:
+        report.notes.append(
+            f"Skipped {count(counts['skipped'], 'costly case')} that would show a known fault again."
+        )
+    if counts["untraced"]:
+        report.notes.append(
+            f"{count(counts['untraced'], 'more failing case')} went untraced: fix these faults first."
+        )
+    if search.stopped:
+        report.notes.append("The run stopped early: fix this first, and more may show.")
+
+
+def _doubts(search: Search, options: Options, report: Report) -> Iterator[str]:
+    coverage, declaration = search.coverage, search.declaration
+    asked = report.cases + report.declined + report.unjudged
+    if search.counts["unconfirmed"]:
+        yield "An answer was outside the envelope, but so were the loops in high precision."
+    if 4 * report.cases < asked or not report.cases:
+        yield f"Only {report.cases} of {count(asked, 'case')} could be judged."
+        return
+    # A shard, a suite or a baseline answers only for what it holds.
+    partial_run = options.shard or options.stored
+    missed = [name for name, verdict in report.features.items() if verdict == "not judged"]
+    if missed := [name for name in missed if name in search.asked or not partial_run]:
+        yield f"Declared but never judged: {', '.join(missed)}."
+    layers = range(1, (declaration.depth.low if declaration.sizes else min(2, search.deepest)) + 1)
+    if blind := [str(k) for k in layers if k not in coverage.layers]:
+        yield f"No judged case could tell the gradient of layer {', '.join(blind)} from zero."

@@ -1,0 +1,79 @@
+"""Calling a Python candidate in this process."""
+
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from backcheck.candidates import Candidate
+from backcheck.impl.case import Case
+from backcheck.oracles.envelope import shapes
+from backcheck.properties.answers import Answer, Broken, Unsupported, read_shaped
+
+_OURS = (__file__, Candidate.__call__.__code__.co_filename)
+_FRAMES = 4  # of the candidate's traceback
+
+
+class _Late(BaseException):
+    """No `except Exception` in the candidate can swallow this."""
+
+
+def call(candidate: Candidate, case: Case) -> Answer:
+    """The candidate may keep or change `case`."""
+    expected = shapes(case)
+    try:
+        result = candidate(case)
+    except Unsupported:
+        raise
+    except (Exception, SystemExit) as error:
+        what = "".join(traceback.format_exception_only(error)).strip()
+        raise Broken("crash", f"It raised {what}", _where(error)) from None
+    # The copy is for code that returns the same buffers at every call.
+    return {
+        part: array.copy()
+        for part, array in read_shaped(expected, result, candidate.declaration.bias).items()
+    }
+
+
+def ask(candidate: Candidate, timeout: float, case: Case) -> Answer:
+    try:
+        with _alarm(timeout):
+            return call(candidate, case.copy())
+    except _Late as late:
+        raise Broken(
+            "timeout", f"It gave no answer within {timeout:g} s (timeout).", _where(late)
+        ) from None
+
+
+def _where(error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if frame.filename not in _OURS]
+    return "".join(traceback.format_list(theirs[-_FRAMES:]))
+
+
+@contextmanager
+def _alarm(seconds: float) -> Iterator[None]:
+    """Only the main thread can be interrupted. Anyone else's timer is put back afterwards."""
+    if threading.current_thread() is not threading.main_thread() or not hasattr(
+        signal, "setitimer"
+    ):
+        yield
+        return
+
+    def ring(number: int, frame: FrameType | None) -> None:
+        raise _Late
+
+    started, handler = time.monotonic(), signal.signal(signal.SIGALRM, ring)
+    theirs, interval = signal.setitimer(signal.ITIMER_REAL, seconds, 0.5)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, handler or signal.SIG_DFL)
+        if theirs:
+            signal.setitimer(
+                signal.ITIMER_REAL, max(1e-3, theirs - (time.monotonic() - started)), interval
+            )

@@ -1,0 +1,156 @@
+"""Candidates in a process of their own, which is started again whenever it hangs or dies."""
+
+import pickle
+import re
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from backcheck.impl.case import Case
+from backcheck.impl.misuse import Misuse, within
+from backcheck.properties.answers import Answer, Broken
+from backcheck.properties.declaration import Declaration, declare
+from backcheck.runners import protocol
+from backcheck.runners.child import Child, Silent
+from backcheck.runners.worker import HEADER, framed
+
+_END = re.compile(rb"\}[ \t\r]{0,32}\n")
+_SECOND_THOUGHTS = 1.0  # seconds for a sound reply to follow a line that looked like a broken one
+
+
+class Process(ABC):
+    name: str
+    declaration: Declaration
+
+    def __init__(self, child: Child, timeout: float) -> None:
+        self.child, self.timeout = child, timeout
+        self.greet()
+
+    @abstractmethod
+    def greet(self) -> None:
+        """Read the declaration."""
+
+    @abstractmethod
+    def exchange(self, case: Case) -> Answer: ...
+
+    def ask(self, case: Case) -> Answer:
+        if self.child.process is None:
+            try:
+                self.child.start()
+                self.greet()
+            except Misuse as error:
+                raise self._ended(Silent("crash", f"It would not start again: {error}")) from None
+        try:
+            return self.exchange(case)
+        except Silent as silent:
+            raise self._ended(silent) from None
+        except Broken as broken:
+            broken.log = self.child.recent_log() + broken.log
+            raise
+
+    def _ended(self, silent: Silent) -> Broken:
+        broken = Broken(silent.equation, silent.what, self._last_words())
+        broken.fatal = True
+        self.child.stop()
+        return broken
+
+    def _last_words(self) -> str:
+        return self.child.recent_log() if self.child.process else ""
+
+    def _unready(self, silent: Silent) -> str:
+        last = self._last_words().strip().splitlines()[-1:]
+        return silent.what + "".join(f" Its last line: {line[-200:]}" for line in last)
+
+
+class Python(Process):
+    def greet(self) -> None:
+        try:  # importing a framework can take far longer than a call
+            self.name, given = self._exchange(b"", max(self.timeout, 60))
+        except Silent as silent:
+            raise Misuse(
+                f"{self.child.command[-1]}: the import failed. {self._unready(silent)}"
+            ) from None
+        self.declaration = declare(given)
+
+    def exchange(self, case: Case) -> Answer:
+        answer: Answer = self._exchange(framed(case), self.timeout)
+        return answer
+
+    def _exchange(self, request: bytes, timeout: float) -> Any:
+        message = self.child.exchange(request, self._take, timeout)
+        if isinstance(message, Exception):
+            raise message
+        return message
+
+    def _take(self) -> Any:
+        output = self.child.output
+        if len(output) < HEADER + int.from_bytes(output[:HEADER]):
+            return None
+        message = pickle.loads(memoryview(output)[HEADER:])
+        output.clear()
+        return message
+
+
+class Program(Process):
+    id = 0
+
+    def greet(self) -> None:
+        program, *arguments = self.child.command
+        self.name = "-".join(Path(word).name for word in [program, *arguments])
+        self.searched = 0  # bytes of the output known to end no message
+        try:
+            message = self._await(
+                b"", lambda message: "backcheck" in message, 2**20, max(self.timeout, 5)
+            )
+        except Silent as silent:
+            raise Misuse(
+                f'{program} printed no declaration, the line {{"backcheck": 1, ...}}. Is it flushing'
+                f" its standard output after each line? {self._unready(silent)}"
+            ) from None
+        with within(program):
+            self.declaration = protocol.declaration(message)
+
+    def exchange(self, case: Case) -> Answer:
+        self.id += 1
+        longest = 2**20 + 400 * (case.parameters + case.x.size + case.y.size)
+        message = self._await(
+            protocol.request(case, self.id),
+            lambda message: protocol.is_reply(message, self.id),
+            longest,
+            self.timeout,
+        )
+        return protocol.answer(message, case, self.declaration.bias)
+
+    def _await(
+        self, request: bytes, wanted: Callable[[dict[str, Any]], bool], longest: int, timeout: float
+    ) -> dict[str, Any]:
+        output, garbled = self.child.output, list[float]()
+
+        def take() -> dict[str, Any] | None:
+            # Only a line that ends in a brace can hold a message. All others go to the log at once.
+            while found := _END.search(output, self.searched):
+                start = output.rfind(b"\n", 0, found.start()) + 1
+                self.child.log(output[:start])
+                line = bytes(output[start : found.end()])
+                del output[: found.end()]
+                self.searched = 0
+                for message in filter(wanted, protocol.objects(line)):
+                    return message
+                self.child.log(line)
+                if request and protocol.is_garbled(line, self.id):
+                    garbled.append(time.monotonic())
+            done = max(output.rfind(b"\n", self.searched) + 1, len(output) - longest)
+            self.child.log(output[:done])
+            del output[:done]
+            self.searched = max(0, len(output) - 64)
+            if garbled and time.monotonic() > garbled[0] + _SECOND_THOUGHTS:
+                raise Silent("shape", f'Its reply is not one line of JSON with "id": {self.id}.')
+            return None
+
+        return self.child.exchange(request, take, timeout)
+
+    def _last_words(self) -> str:
+        self.child.log(self.child.output)
+        return super()._last_words()

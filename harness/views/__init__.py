@@ -1,0 +1,1 @@
+"""Reports and worked cases, for a terminal, a page and a CI server."""

@@ -1,0 +1,37 @@
+"""A report as JUnit XML: one test for the verdict, and one for each activation and loss."""
+
+from xml.etree import ElementTree as xml
+
+from backcheck.report import Report
+from backcheck.views.terminal import title
+from backcheck.views.text import plain
+
+
+def junit(report: Report, seconds: float) -> str:
+    name = plain(report.candidate)
+    suite = xml.Element("testsuite", name=f"backcheck.{name}", time=f"{seconds:.3f}")
+
+    def test(title: str, outcome: str | None, message: str = "", text: str = "") -> None:
+        case = xml.SubElement(suite, "testcase", classname=f"backcheck.{name}", name=title)
+        if outcome:
+            xml.SubElement(case, outcome, message=message).text = text
+
+    # A CI server must not show an inconclusive run as green, so that is an error.
+    outcome = {"pass": None, "fail": "failure", "inconclusive": "error"}[report.verdict]
+    faults = "; ".join(title(f) + f" ({f.mistake})" * bool(f.mistake) for f in report.failures)
+    test("verdict", outcome, faults or " ".join(report.doubts), str(report))
+    for feature, verdict in report.features.items():
+        test(
+            feature,
+            {"pass": None, "fail": "failure"}.get(verdict, "skipped"),
+            faults if verdict == "fail" else verdict,
+        )
+
+    suite.set("tests", str(len(suite)))
+    for key, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        suite.set(key, str(len(suite.findall(f"testcase/{tag}"))))
+    xml.SubElement(suite, "system-out").text = str(report)
+    root = xml.Element("testsuites")
+    root.append(suite)
+    xml.indent(root)
+    return '<?xml version="1.0" encoding="UTF-8"?>\n' + xml.tostring(root, "unicode") + "\n"

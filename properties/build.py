@@ -1,0 +1,268 @@
+"""The one builder, from a recipe to a case that is valid by construction.
+
+It works layer by layer on the pre-activations themselves: it scales them into range, and moves
+each unit clear of kinks by more than the candidate's rounding could move it back.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+
+from backcheck.impl.case import Case, Layer, count_parameters
+from backcheck.impl.dtypes import Array, rounded, to_bits
+from backcheck.impl.maths import FLOATS
+from backcheck.impl.table import Bound
+from backcheck.oracles.envelope import Envelope
+from backcheck.oracles.matrix import affine
+from backcheck.oracles.noise import Variances
+from backcheck.oracles.pointwise import activate, near_kink
+from backcheck.oracles.uncertain import Uncertain
+from backcheck.properties.compare import tells
+from backcheck.properties.declaration import Choice, Declaration
+from backcheck.properties.ranges import in_range, q_limits
+from backcheck.properties.targets import clear_of_kinks, draw_targets
+
+LARGE = 2_000_000  # parameters times samples, past which a case is costly
+
+_PARAMS = {"leaky_relu": (0.05, 0.6), "elu": (0.3, 2.5), "huber": (0.3, 2.5)}
+_LEAST_MARGIN = 0.01  # leaves finite differences room for their steps
+_GRID = np.arange(-128, 129) / 8
+
+
+@dataclass(frozen=True)
+class Recipe:
+    sizes: tuple[int, ...]
+    samples: int
+    activations: tuple[Choice, ...]
+    loss: Choice
+    seed: tuple[int, ...]
+    # plain, wide, saturated, far (large residuals), zeros (among the inputs), kinks (units exactly
+    # on them), equal (weights), extreme; calm and positive serve when those cannot be judged.
+    style: str = "plain"
+    soft: bool = False  # targets
+
+
+def fitted(recipe: Recipe, declaration: Declaration) -> Recipe:
+    """The recipe with the nearest sizes that the declaration and its own functions allow."""
+    T = len(recipe.activations)
+    least = [1, *(f.least_units for f in recipe.activations)]
+    least[T] = declaration.least_outputs(recipe.activations[-1], recipe.loss)
+    sizes = (declaration.span(k, T).fit(max(n, least[k])) for k, n in enumerate(recipe.sizes))
+    return replace(recipe, sizes=tuple(sizes), samples=declaration.batch.fit(recipe.samples))
+
+
+def build(recipe: Recipe, declaration: Declaration) -> Envelope | None:
+    """A case, in its envelope, whose gradient can be told from zero. None if none is in range."""
+    best, best_layers = None, -1
+    for attempt in _attempts(recipe, declaration):
+        case = _case(attempt, declaration)
+        if case is None:
+            continue
+        envelope = Envelope(case, declaration.precision)
+        if not in_range(envelope, attempt.style == "extreme"):
+            continue
+        if tells(envelope, 1):
+            return envelope
+        layers = sum(tells(envelope, k) for k in range(2, len(case.layers) + 1))
+        if layers > best_layers:
+            best, best_layers = envelope, layers
+        if layers and count_parameters(recipe.sizes) * recipe.samples > LARGE:
+            break
+    return best
+
+
+def _attempts(recipe: Recipe, declaration: Declaration) -> Iterator[Recipe]:
+    yield recipe
+    gentle = "positive" if recipe.loss.name in declaration.define else "calm"
+    for n, style in enumerate([recipe.style, "plain", gentle, recipe.style, gentle, "plain"] * 2):
+        recipe = replace(recipe, style=style, seed=(*recipe.seed, n))
+        if n == 5:
+            few = tuple(min(size, 3) for size in recipe.sizes)
+            recipe = fitted(replace(recipe, sizes=few, samples=1), declaration)
+        yield recipe
+
+
+@np.errstate(all="ignore")
+def _case(recipe: Recipe, declaration: Declaration) -> Case | None:
+    rng, dtype = np.random.default_rng(recipe.seed), declaration.precision.dtype
+    x = _inputs(rng, recipe, dtype)
+    r, layers = Uncertain(Variances(declaration.precision), x.astype(float)), []
+    drawn = {f: _param(rng, f) for f in recipe.activations}
+    L = Bound(recipe.loss.function, FLOATS, _param(rng, recipe.loss))
+    on_kink = None
+    for k, choice in enumerate(recipe.activations, 1):
+        f = Bound(choice.function, FLOATS, drawn[choice])
+        if not declaration.same_activation:
+            drawn[choice] = _param(rng, choice)
+        layer, q = _layer(rng, recipe, declaration, k, f, r)
+        if recipe.style == "kinks":
+            on_kink = _put_on_kinks(
+                rng, layer, f, L if k == len(recipe.sizes) - 1 else None, declaration
+            )
+            q = affine(r, layer)
+        layers.append(layer)
+        r = activate(f, q).value
+    if not np.isfinite(r.value).all() or not all(
+        np.isfinite(each.weights).all() for each in layers
+    ):
+        return None
+    y = draw_targets(rng, L, r.value, recipe.style, recipe.soft, declaration.one_hot, dtype)
+    if L.function.kinks and not declaration.one_hot:
+        y = clear_of_kinks(L, r.value, _margin(r), y, dtype)
+        if on_kink is not None:
+            y[:, 0] = on_kink
+    if not np.isfinite(rounded(y, dtype)).all():
+        return None
+    return Case(
+        layers,
+        recipe.loss.name,
+        x,
+        y,
+        L.p,
+        dtype,
+        declaration.reduction,
+        l2=round(rng.uniform(0.05, 0.9), 2) if declaration.l2 and rng.random() < 0.6 else 0.0,
+        learning_rate=declaration.rates and _rate(rng, *declaration.rates),
+        define=declaration.define,
+    )
+
+
+def _inputs(rng: np.random.Generator, recipe: Recipe, dtype: str) -> Array:
+    shape = (recipe.samples, recipe.sizes[0])
+    x = rng.normal(size=shape)
+    x += np.copysign(0.1, x)  # an input near 0 shows nothing of its weights' gradient
+    if recipe.style == "zeros" and x.size > 1:
+        x.flat[rng.permutation(x.size)[: max(1, x.size // 3)]] = 0
+    return rounded(np.full(shape, x[0, 0]) if recipe.style == "equal" else x, dtype)
+
+
+def _param(rng: np.random.Generator, choice: Choice) -> float | None:
+    if choice.param is not None or choice.name not in _PARAMS:
+        return choice.param
+    return (
+        choice.function.default
+        if rng.random() < 0.1
+        else round(rng.uniform(*_PARAMS[choice.name]), 2)
+    )
+
+
+def _rate(rng: np.random.Generator, low: float, high: float) -> float:
+    """Large, since a small step drowns in rounding; and short, so that any float holds it."""
+    rate = float(to_bits(min(high, max(1, 2 * low)) * rng.uniform(0.4, 0.9), 4))
+    return min(max(rate, low), high)
+
+
+def _layer(
+    rng: np.random.Generator,
+    recipe: Recipe,
+    declaration: Declaration,
+    k: int,
+    f: Bound,
+    r: Uncertain,
+) -> tuple[Layer, Uncertain]:
+    n, name, style, dtype = (
+        recipe.sizes[k],
+        f.function.name,
+        recipe.style,
+        declaration.precision.dtype,
+    )
+    loss = recipe.loss.name if k == len(recipe.activations) else None
+    low, high = q_limits(name, loss, n, declaration.precision, style == "extreme")
+
+    w = rng.standard_normal(
+        (n, recipe.sizes[k - 1]), np.float64 if dtype == "float64" else np.float32
+    )
+    b = rng.normal(0, 0.5, n) * declaration.bias
+    if style == "equal":
+        w[:], b[:] = abs(w[0, 0]) + 0.1, b[0]
+    raw = r.value.astype(w.dtype) @ w.T
+    spread = max([2.5 if style == "wide" else 1, *(0.6 * abs(z) for z in kink_points(f))])
+    gain = np.full(n, min(spread / np.sqrt(np.mean(raw * raw)), 6 / w.shape[1] ** 0.5))
+    if style in ("saturated", "extreme"):
+        units, levels = _saturate(rng, n, low, high, loss is not None)
+        if declaration.bias:
+            b[units], gain[units] = levels, gain[units] / 3
+        else:
+            gain[units] = np.clip(levels / raw[0, units], -abs(low), abs(low))
+    if loss == "cosine" and declaration.bias:  # one output stays well away from 0
+        b[0] = 0.7 - (raw[:, 0] * gain[0]).min()
+
+    q = raw * gain + b
+    fit = 1 / np.maximum(1, np.maximum(q.max(axis=0) / high, q.min(axis=0) / low))
+    w *= (gain * fit)[:, None]
+    layer = Layer(rounded(w, dtype), rounded(b * fit, dtype), name, f.p)
+    return layer, _clear_of_kinks(rng, layer, f, r, declaration)
+
+
+def _saturate(
+    rng: np.random.Generator, n: int, low: float, high: float, last: bool
+) -> tuple[Array, Array]:
+    """Some units and their levels: one at each end of the range, and others along the way."""
+    count = min(n if last else n - 1, max(3 - (n < 4), n // 3))
+    ends = rng.permutation([low, high]) * rng.uniform(0.93, 1)
+    between = rng.choice([low, high], n) * rng.uniform(0.15, 0.9, n)
+    return rng.permutation(n)[:count], np.concatenate([ends, between])[:count]
+
+
+def kink_points(f: Bound) -> Sequence[float]:
+    """Where the activation has kinks, to the nearest eighth."""
+    found: set[float] = set()
+    for test in f.kinks(_GRID):
+        found.update(_GRID[:-1][(test[:-1] == 0) | (test[:-1] * test[1:] < 0)])
+    return sorted(found)[:4]
+
+
+def _margin(z: Uncertain) -> Array:
+    return 2 * z.reach() + _LEAST_MARGIN
+
+
+def _clear_of_kinks(
+    rng: np.random.Generator, layer: Layer, f: Bound, r: Uncertain, declaration: Declaration
+) -> Uncertain:
+    """Shift each unit that is too near a kink, or redraw it if it has no bias. Gives the new q."""
+    q, dtype = affine(r, layer), declaration.precision.dtype
+    if not f.function.kinks:
+        return q
+    margin = _margin(q)
+    near = np.flatnonzero(near_kink(f, q.value, margin).any(axis=0))
+    if not len(near):
+        return q
+    shift = np.copysign(np.median(margin), rng.random(len(layer.biases)) - 0.5)
+    for _ in range(40):
+        if declaration.bias:
+            tried = rounded(layer.biases[near] + shift[near], dtype)
+            moved = q.value[:, near] - layer.biases[near] + tried
+        else:
+            tried = rounded(
+                rng.permuted(layer.weights[near], axis=1) * rng.uniform(0.6, 1.4), dtype
+            )
+            tried *= rng.choice([-1, 1], tried.shape).astype(tried.dtype)
+            moved = r.value @ tried.T
+        clear = ~near_kink(f, moved, margin[:, near]).any(axis=0)
+        (layer.biases if declaration.bias else layer.weights)[near[clear]] = tried[clear]
+        near, shift = near[~clear], shift * -1.25
+        if not len(near) or abs(shift[0]) > 12:
+            break
+    return affine(r, layer)
+
+
+def _put_on_kinks(
+    rng: np.random.Generator, layer: Layer, f: Bound, L: Bound | None, declaration: Declaration
+) -> float | None:
+    """Give units no weights, so that q is exactly the bias: a kink, or else 0.
+
+    If the loss has a kink, the first output goes there. Gives the target that puts it there.
+    """
+    points = list(rng.permutation(kink_points(f) or [0.0])) if declaration.bias else [0.0]
+    target = None
+    if L and L.function.kinks and not f.function.coupled:
+        for z, y in product([1.0, 0.0] if declaration.bias else [0.0], [1.0, -1.0, 0.0, 0.5]):
+            suits = L.function.targets == "any" or abs(y) == 1
+            if suits and any(test == 0 for test in L.kinks(f(np.float64(z)), np.float64(y))):
+                points, target = [z, *points], y
+                break
+    count = min(len(points), len(layer.biases) - 1)
+    layer.weights[:count], layer.biases[:count] = 0, points[:count]
+    return target if count else None

@@ -1,0 +1,198 @@
+"""From one failing case to a fault: shrunk, located, and named if it can be."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from backcheck.impl.case import Case, Layer
+from backcheck.impl.misuse import Misuse
+from backcheck.oracles.envelope import Envelope, Part
+from backcheck.oracles.high_precision import high_precision
+from backcheck.properties import edits, naming, state
+from backcheck.properties.answers import read
+from backcheck.properties.build import fitted
+from backcheck.properties.conventions import convention
+from backcheck.properties.declaration import Choice
+from backcheck.properties.evidence import Evidence
+from backcheck.properties.faults import Fault, Needs
+from backcheck.properties.locate import GRADIENTS, Symptom, symptoms
+from backcheck.properties.mistakes import NOT_CLEARED
+from backcheck.properties.ranges import in_range
+from backcheck.properties.shrink import shrink
+from backcheck.properties.trials import Examiner, Trial, judged
+
+SMALL = 2000  # parameters times samples, up to which the loops confirm a failure
+
+
+def confirmed(trial: Trial) -> bool:
+    """Whether the plain loops, on 50 digits, lie inside the envelope that the candidate left."""
+    case = trial.case
+    if not trial.wrong or case.parameters * len(case.x) > SMALL:
+        return True
+    try:
+        truth = read(case, high_precision(case))
+    except (ArithmeticError, TypeError, ValueError):  # a formula outside its domain
+        return False
+    return judged(trial.envelope, {part: truth[part] for part in trial.wrong}).passed
+
+
+def diagnose_state(trial: Trial, examiner: Examiner) -> Fault:
+    small = shrink(trial, lambda envelope: state.after_others(envelope, examiner), examiner)
+    named = [naming.Name(NOT_CLEARED, lambda trial: True)] * state.accumulates(small, examiner)
+    return Fault("state", None, small, named, family="state")
+
+
+def diagnose(trial: Trial, symptom: Symptom, examiner: Examiner, known: Sequence[Fault]) -> Fault:
+    search = _Search(trial, symptom, examiner, known)
+    small = shrink(trial, search.shows, examiner)
+    symptom = next(each for each in symptoms(small) if each.family == search.family)
+    fault = Fault(symptom.equation, symptom.layer, small, family=symptom.family)
+    fault.needs = search.needs(small)
+    fault.conditions = list(_conditions(small.case, fault.needs, examiner))
+    if symptom.equation == "shape":
+        fault.names = naming.transposed(small)
+    elif small.answer and symptom.equation != "non_finite":
+        evidence = Evidence(small, symptom, examiner)
+        fault.names, fault.convention = naming.names(evidence), convention(evidence)
+        _refine(fault, search)
+    return fault
+
+
+class _Search:
+    def __init__(
+        self, trial: Trial, symptom: Symptom, examiner: Examiner, known: Sequence[Fault]
+    ) -> None:
+        self.family, self.examiner, self.known = symptom.family, examiner, known
+        self.in_batch = len(trial.case.x) > 1
+
+    def shows(self, envelope: Envelope) -> Trial | None:
+        trial = self.examiner.trial(envelope)
+        if trial is None:
+            return None
+        new = [
+            each.family
+            for each in symptoms(trial)
+            if not any(fault.accounts_for(trial, each) for fault in self.known)
+        ]
+        single = len(trial.case.x) == 1
+        # A batch only hints at the equation. The first single sample that fails settles it.
+        if self.in_batch and single and self.family in GRADIENTS and self.family not in new:
+            self.family = next(
+                (each for each in new if each in {"forward", *GRADIENTS}), self.family
+            )
+        if self.family not in new:
+            return None
+        self.in_batch = not single
+        return trial
+
+    def tried(self, make: Callable[[], Case]) -> Trial | None:
+        """The trial of a changed case, if the candidate declared it."""
+        try:
+            case = make()
+        except Misuse:
+            return None
+        if self.examiner.declaration.objection(case):
+            return None
+        envelope = self.examiner.envelope(case)
+        return self.examiner.trial(envelope) if in_range(envelope, extreme=True) else None
+
+    def needs(self, small: Trial) -> Needs:
+        case = small.case
+        functions = frozenset(
+            name for name in dict.fromkeys(case.names) if self._is_needed(case, name)
+        )
+        return Needs(functions, len(case.layers), max(case.sizes), len(case.x), bool(case.l2))
+
+    def _is_needed(self, case: Case, name: str) -> bool:
+        """Shrinking tried every plainer function. The plainest of all is needed if the next passes."""
+        declaration, T = self.examiner.declaration, len(case.layers)
+        layers = [k for k in range(1, T + 1) if case.names[k - 1] == name]
+        if not layers:
+            pool = [L for _, L in declaration.endings]
+        else:
+            pool = [f for f, _ in declaration.endings] if T in layers else list(declaration.hidden)
+        ranked = edits.plainest(pool)
+        if ranked[0].name != name:
+            return True
+        outcomes = []
+        for other in [each for each in ranked if each.name != name][:3]:
+            swap = (dict.fromkeys(layers, other), None if layers else other)
+            trial = self.tried(lambda: edits.with_functions(case, declaration, *swap))  # noqa: B023
+            if trial and trial.failed:
+                return False
+            outcomes.append(bool(trial and trial.passed))
+        return any(outcomes)
+
+
+def _conditions(case: Case, needs: Needs, examiner: Examiner) -> Iterator[str]:
+    declaration, T = examiner.declaration, len(case.layers)
+    yield from (name for name in dict.fromkeys(case.names) if name in needs.functions)
+    if declaration.depth.low < T:
+        yield "a hidden layer" if T == 2 else f"{T} layers"
+    recipe = edits.recipe_of(case, ())
+    least = fitted(replace(recipe, sizes=(1,) * (T + 1)), declaration).sizes
+    for k, n in enumerate(case.sizes):
+        if n > least[k]:
+            yield (
+                f"{n} inputs" if k == 0 else f"{n} outputs" if k == T else f"width {n} in layer {k}"
+            )
+    if len(case.x) > declaration.batch.low:
+        yield f"{len(case.x)} samples"
+    if case.l2:
+        yield "l2"
+    if not case.x.all():
+        yield "an input of exactly 0"
+
+
+def _refine(fault: Fault, search: _Search) -> None:
+    """Further experiments, for what one case alone cannot tell."""
+    case, declaration = fault.trial.case, search.examiner.declaration
+    if fault.family not in GRADIENTS:
+        return
+
+    def is_right(trial: Trial | None) -> bool:
+        return bool(trial and trial.answer and not GRADIENTS & {s.family for s in symptoms(trial)})
+
+    def alone(s: int) -> Trial | None:
+        return search.tried(
+            lambda: edits.keeping(fault.trial.envelope, declaration, {edits.SAMPLES: np.array([s])})
+        )
+
+    if fault.names and fault.names[0].mistake.equation == "forward":
+        fault.equation = "forward"
+    elif len(case.x) > 1 and all(is_right(alone(s)) for s in range(min(len(case.x), 8))):
+        fault.equation, fault.layer = "batch", None
+    elif case.l2 and is_right(search.tried(lambda: replace(case, l2=0))):
+        fault.equation = "penalty"
+    elif (
+        fault.equation == "output_delta"
+        and not fault.names
+        and Part("outputs") not in fault.trial.answer
+    ):
+        if _output_is_wrong(case, search):
+            fault.equation = "forward"
+        else:
+            fault.remarks.append("Return outputs too, to rule out the forward pass.")
+
+
+def _output_is_wrong(case: Case, search: _Search) -> bool:
+    """Put a layer on top, whose dW / db reveals the output of the layer below it."""
+    declaration, n = search.examiner.declaration, case.sizes[-1]
+    endings = sorted(
+        declaration.endings, key=lambda pair: sum(edits.plainness(f.name) for f in pair)
+    )
+
+    def deeper(f: Choice, L: Choice) -> Case:
+        units = max(2, n)
+        top = Layer(
+            np.ones((units, n)) / np.arange(1, units + 1)[:, None],
+            np.full(units, 0.25),
+            f.name,
+            f.param,
+        )
+        return edits.with_functions(case, declaration, {}, L, [*case.layers, top])
+
+    trials = (search.tried(lambda: deeper(*ending)) for ending in endings[:40])  # noqa: B023
+    trial = next((trial for trial in trials if trial and trial.answer), None)
+    return trial is not None and Symptom("forward", len(case.layers)) in symptoms(trial)

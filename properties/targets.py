@@ -1,0 +1,79 @@
+"""Targets that suit a loss."""
+
+import numpy as np
+
+from backcheck.impl.dtypes import Array, rounded
+from backcheck.impl.table import Bound
+from backcheck.oracles.pointwise import near_kink
+from backcheck.properties.ranges import exp_limit
+
+_GRAIN = 128  # soft targets are multiples of 1/128, which sum exactly in every dtype
+
+
+def one_hot(classes: Array, n: int, kind: str) -> Array:
+    """With one output there is no row to be hot in, and the class is the target itself."""
+    hot = classes[:, None] == (np.arange(n) if n > 1 else int(kind not in ("distribution",)))
+    return np.where(
+        hot | (n == 1 and kind == "distribution"), 1.0, -1.0 if kind == "signs" else 0.0
+    )
+
+
+def draw_targets(
+    rng: np.random.Generator, L: Bound, a: Array, style: str, soft: bool, labels: bool, dtype: str
+) -> Array:
+    kind, (samples, n) = L.function.targets, a.shape
+    confidently_wrong = style in ("saturated", "extreme")
+    if labels or (kind == "distribution" and not soft):
+        classes = rng.integers(max(n, 2) if n == 1 else n, size=samples)
+        if confidently_wrong:
+            classes[0] = a[0].argmin()
+        return one_hot(classes, n, kind)
+    if kind == "distribution":
+        return rng.multinomial(_GRAIN, rng.dirichlet(np.ones(n), samples)) / _GRAIN
+    if kind == "signs":
+        return rng.choice([-1.0, 1.0], a.shape)
+    if kind == "unit":
+        y = rng.random(a.shape) if soft else rng.integers(2, size=a.shape).astype(float)
+        if confidently_wrong and not soft:
+            y[0] = a[0] < (0.5 if L.function.name == "binary_cross_entropy" else 0)
+        return y
+    far = 1.0 if style != "far" else 12.0 if dtype == "float16" else 10 ** rng.uniform(1.2, 3.3)
+    if kind == "counts":
+        return far * (rng.uniform(0, 4, a.shape) if soft else rng.poisson(1.5, a.shape))
+    if style == "positive":  # the likeliest domain of a formula that is not defined everywhere
+        return rng.uniform(0.1, 0.9, a.shape)
+    y = rng.normal(size=a.shape)
+    if kind == "non_zero":
+        return y + np.copysign(0.25, y)
+    y = a + y / 4 if style == "calm" else y * far
+    if style == "extreme" and L.function.name == "log_cosh":
+        return y + np.copysign(30 if dtype == "float16" else 800, y)
+    limit = exp_limit(dtype) * 0.95
+    return np.clip(y, a - limit, a + limit) if L.function.name == "log_cosh" else y
+
+
+def clear_of_kinks(L: Bound, a: Array, margin: Array, y: Array, dtype: str) -> Array:
+    for _ in range(4):
+        near = near_kink(L, a, margin, rounded(y, dtype).astype(float))
+        if not near.any():
+            break
+        y = np.where(near, -y if L.function.targets == "signs" else y + 0.25 + 2 * margin, y)
+    return y
+
+
+def refitted(y: Array, kind: str, labels: bool) -> Array:
+    """The nearest valid targets, after the outputs or the loss have changed."""
+    y = y.astype(float)
+    if labels:
+        return one_hot(y.argmax(axis=1) if y.shape[1] > 1 else y[:, 0] > 0, y.shape[1], kind)
+    if kind == "distribution":
+        y = np.floor(np.clip(y, 0, 1) / np.maximum(1, abs(y).sum(axis=1, keepdims=True)) * _GRAIN)
+        y[np.arange(len(y)), y.argmax(axis=1)] += _GRAIN - y.sum(axis=1)
+        return y / _GRAIN
+    valid: dict[str, Array] = {
+        "signs": np.where(y > 0, 1.0, -1.0),
+        "unit": np.clip(y, 0, 1),
+        "counts": abs(y),
+        "non_zero": np.where(y.any(axis=1, keepdims=True), y, 1.0),
+    }
+    return valid.get(kind, y)
