@@ -49,13 +49,15 @@ def check(
     """Return the report of a pass, or raise `Failure`. By default there are 200 cases."""
     __tracebackhide__ = True
     given = pytest_plugin.options[-1] if pytest_plugin.options else {}
-    declaration = marked(candidate).declaration.narrowed(sizes, batch)
+    declaration = marked(candidate).declaration
     if only is not None:
         declaration = _only(declaration, only)
     options = Options(
         given.get("cases") if cases is None else cases,
         given.get("seed") if seed is None else seed,
         flag(extreme, "extreme"),
+        sizes,
+        batch,
         corpus=corpus,
     )
     name = candidate.__name__

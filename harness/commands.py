@@ -21,6 +21,7 @@ from backcheck.oracles.finite_differences import Abstain, finite_differences
 from backcheck.oracles.frameworks import frameworks
 from backcheck.oracles.noise import Precision
 from backcheck.properties.answers import Answer, Broken, Unsupported, read
+from backcheck.properties.build import build
 from backcheck.properties.declaration import everything
 from backcheck.properties.trials import Examiner, Trial
 from backcheck.report import Report
@@ -51,12 +52,10 @@ def check(
         raise Misuse("give --suite or --baseline, not both")
     if shard and not (len(shard) == 2 and 1 <= shard[0] <= shard[1]):
         raise Misuse("shard: expected I/N, with I from 1 to N")
-    options = Options(
-        given["cases"],
-        given["seed"],
-        given["extreme"],
-        given["seconds"],
-        shard,
+    options = _options(
+        given,
+        seconds=given["seconds"],
+        shard=shard,
         corpus=None if given["no_corpus"] else given["corpus"],
         stored=Suite(suite) if suite else Baseline(baseline) if baseline else None,
     )
@@ -73,9 +72,14 @@ def check(
     return code
 
 
+def _options(given: dict[str, Any], **more: Any) -> Options:
+    return Options(
+        **{key: given[key] for key in ("cases", "seed", "extreme", "sizes", "batch")}, **more
+    )
+
+
 def _run(process: Process, target: str | None, options: Options, given: dict[str, Any]) -> Report:
-    declaration = process.declaration.narrowed(given["sizes"], given["batch"])
-    report, reached = run(process.name, process.ask, declaration, options)
+    report, reached = run(process.name, process.ask, process.declaration, options)
     words = ["backcheck", "check", *[target] * bool(target), "--seed", str(options.seed)]
     values = given | {
         "cases": reached if options.seconds else given["cases"],
@@ -126,7 +130,7 @@ def record(
     process: Process, target: str | None, *, output: str, json: str | None, **given: Any
 ) -> int:
     _check_outputs(process, target, [output, json], [])
-    options, unsteady = Options(given["cases"], given["seed"], given["extreme"]), []
+    options, unsteady = _options(given), []
 
     def keep(trial: Trial) -> None:
         if trial.passed:
@@ -175,9 +179,11 @@ def export(
     }
     declaration = everything((process.declaration.given if process else {}) | keys)
     declaration = declaration.narrowed(given["sizes"], given["batch"])
-    options = Options(given["cases"], given["seed"], given["extreme"])
+    options = _options(given)
 
-    rows = suites.rows((make() for make in planned(declaration, options)), declaration.bias)
+    rows = suites.rows(
+        (build(recipe, declaration) for recipe in planned(declaration, options)), declaration.bias
+    )
     if (first := next(rows, None)) is None:
         show(["INCONCLUSIVE  No case could tell a gradient from zero, so nothing was written."])
         return 3

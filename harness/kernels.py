@@ -27,11 +27,16 @@ def kernel(
     one_of(name, ["linear", *activations, *losses], "stands_for")
     if name in losses:
         outputs = losses[name].outputs or ["identity"]
-        keys = {"activations": ["identity", "tanh"], "losses": {stands_for: outputs}}
+        keys: dict[str, Any] = {
+            "activations": ["identity", "tanh"],
+            "losses": {stands_for: outputs},
+        }
     else:
         hidden = ["identity", "tanh" if name == "linear" else stands_for]
         keys = {"activations": hidden, "losses": ["half_squared_error"]}
 
+    if "sizes" not in declaration:
+        keys["depth"] = [1, 2]  # the kernel's own shapes matter, and JAX compiles every layer anew
     network = load(one_of(framework or _framework(function), FRAMEWORKS, "framework"))
     apply = function.apply if isinstance(function, type) else function
     operation = (lambda *arguments: apply(*arguments[:-1])) if pinned else apply

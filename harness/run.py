@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -11,9 +11,8 @@ from backcheck.files.corpus import Corpus
 from backcheck.files.stored import Stored
 from backcheck.impl.documents import PathName
 from backcheck.impl.misuse import Misuse, real, whole
-from backcheck.oracles.envelope import Envelope
 from backcheck.properties.answers import Ask
-from backcheck.properties.build import build
+from backcheck.properties.build import Recipe
 from backcheck.properties.declaration import Declaration
 from backcheck.properties.faults import Fault
 from backcheck.properties.plan import plan
@@ -33,6 +32,8 @@ class Options:
     cases: int | None = None
     seed: int | None = None
     extreme: bool = False
+    sizes: Sequence[int] | None = None
+    batch: int | None = None
     seconds: float | None = None
     shard: tuple[int, int] | None = None
     corpus: PathName | None = None
@@ -55,36 +56,32 @@ class Options:
         return not self.shard or index // 2 % self.shard[1] == self.shard[0] - 1
 
 
-def planned(declaration: Declaration, options: Options) -> Iterator[Callable[[], Envelope | None]]:
+def planned(declaration: Declaration, options: Options) -> Iterator[Recipe]:
     assert options.seed is not None
-    for recipe in islice(plan(declaration, options.seed, options.extreme), options.cases):
-        yield partial(build, recipe, declaration)
+    return islice(plan(declaration, options.seed, options.extreme), options.cases)
 
 
-def run(name: str, ask: Ask, declaration: Declaration, options: Options) -> tuple[Report, int]:
+def run(name: str, ask: Ask, declared: Declaration, options: Options) -> tuple[Report, int]:
     """The report, and how far into the plan the run came."""
-    search = Search(Examiner(ask, declaration))
+    declaration = declared.narrowed(options.sizes, options.batch)
+    search = Search(Examiner(ask, declared), declaration)
     report = Report(
-        name, declaration.precision.dtype, options.seed, measure=search.coverage.resolution
+        name, declared.precision.dtype, options.seed, measure=search.coverage.resolution
     )
     corpus, stored = Corpus(options.corpus, name), options.stored
+    if stored:
+        steps = (partial(search.count, make) for make in stored.makers(declaration))
+    else:
+        steps = (partial(search.follow, recipe) for recipe in planned(declaration, options))
     _replay(corpus, search, report)
 
-    deadline = time.monotonic() + (options.seconds or float("inf"))
-    makers = (
-        islice(stored.makers(declaration), options.cases)
-        if stored
-        else planned(declaration, options)
-    )
-    reached = 0
-    for index, make in enumerate(makers):
+    deadline, reached = time.monotonic() + (options.seconds or float("inf")), 0
+    for index, step in enumerate(islice(steps, options.cases)):
         if search.stopped or (index and time.monotonic() > deadline):
             break
         reached += 1
-        if options.takes(index) and (trial := search.count(make, twice=index % _TWICE == 0)):
-            options.observe(trial)
-            if stored:
-                stored.compare(index, trial)
+        if options.takes(index):
+            _observe(index, step(twice=index % _TWICE == 0), options)
 
     report.failures = [_saved(fault, corpus, report) for fault in search.faults()]
     report.failures += stored.findings(bool(report.failures)) if stored else []
@@ -92,10 +89,19 @@ def run(name: str, ask: Ask, declaration: Declaration, options: Options) -> tupl
     return report, reached
 
 
+def _observe(index: int, trial: Trial | None, options: Options) -> None:
+    if trial:
+        options.observe(trial)
+    if trial and options.stored:
+        options.stored.compare(index, trial)
+
+
 def _replay(corpus: Corpus, search: Search, report: Report) -> None:
     for path, case in corpus.cases():
-        if key := search.declaration.objection(case):
-            report.notes.append(f"{plain(path)} was not replayed: it is outside this run's {key}.")
+        if key := search.examiner.declaration.objection(case):
+            report.notes.append(
+                f"{plain(path)} was not replayed: it is outside the declared {key}."
+            )
         elif not search.stopped:
             trial = search.examine(search.examiner.envelope(case), twice=True, primed=True)
             if trial and (trial.passed or trial.failed):
@@ -126,6 +132,10 @@ def _summarise(search: Search, options: Options, report: Report) -> None:
         report.covered.append("extreme values")
     else:
         report.not_covered.append("extreme values (--extreme)")
+    declared = search.examiner.declaration
+    report.not_covered += [
+        name for name in (*declared.activations, *declared.losses) if name not in report.features
+    ]
     report.doubts = list(_doubts(search, options, report))
     report.notes += [
         f"Declined {count(n, 'time')}: {plain(why)[:200]}"

@@ -18,7 +18,7 @@ ELEMENTARY = (
 
 
 class Maths:
-    """Floats. For another number type, see `Scalars`."""
+    """NumPy's operations. A subclass replaces those that its number type needs."""
 
     exp: Callable[[Number], Number]
     expm1: Callable[[Number], Number]
@@ -51,6 +51,9 @@ class Maths:
 
     def if_positive(self, test: Number, yes: Number, no: Number) -> Number:
         return np.where(test > 0, yes, no)[()]
+
+    def step(self, test: Number) -> Number:
+        return self.if_positive(test, self.number(1), self.number(0))
 
     def max(self, a: Number, b: Number) -> Number:
         return self.if_positive(a - b, a, b)
@@ -91,4 +94,15 @@ def _erfc(z: Number) -> Number:
     return np.fromiter(map(erfc, np.ravel(z).tolist()), float).reshape(np.shape(z))[()]
 
 
-FLOATS = Maths()
+class _Floats(Maths):
+    def max(self, a: Number, b: Number) -> Number:
+        return np.maximum(a, b)
+
+    def min(self, a: Number, b: Number) -> Number:
+        return np.minimum(a, b)
+
+    def step(self, test: Number) -> Number:
+        return np.heaviside(test, 0.0)
+
+
+FLOATS: Maths = _Floats()

@@ -81,7 +81,7 @@ def _clip(m: Maths, z: Number, low: Number, high: Number) -> Number:
 
 
 def _between(m: Maths, z: Number, low: int, high: int) -> Number:
-    return m.if_positive(m.min(z - low, high - z), m.number(1), m.number(0))
+    return m.step(m.min(z - low, high - z))
 
 
 def _one(m: Maths, z: Number, p: None) -> Number:
@@ -89,7 +89,7 @@ def _one(m: Maths, z: Number, p: None) -> Number:
 
 
 def _at(*points: int) -> Rule:
-    return lambda m, z, p: [z - point for point in points]
+    return lambda m, z, p: [z - point if point else z for point in points]
 
 
 _ACTIVATIONS = [
@@ -118,8 +118,8 @@ _ACTIVATIONS = [
     Function("gelu_tanh", lambda m, z, p: z * sigmoid(m, _gelu_tanh_gate(m, z)), _gelu_tanh_prime),
     Function(
         "relu",
-        lambda m, z, p: m.if_positive(z, z, m.number(0)),
-        lambda m, z, p: m.if_positive(z, m.number(1), m.number(0)),
+        lambda m, z, p: m.max(z, m.number(0)),
+        lambda m, z, p: m.step(z),
         kinks=_at(0),
     ),
     Function(

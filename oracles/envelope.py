@@ -1,7 +1,7 @@
 """The expected value and the tolerance of every number in a result."""
 
-from collections.abc import Callable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from backcheck.oracles.uncertain import BLOCK, Uncertain
 
 Steps = Callable[[Case, Variances], Backprop]
 
+ROWS_BLOCK = BLOCK // 8  # entries of a weight gradient that are judged at once
 FIELDS = ("outputs", "loss", "weights", "biases", "input_gradient")
 
 
@@ -31,11 +32,16 @@ class Band(NamedTuple):
 
 def shapes(case: Case) -> dict[Part, tuple[int, ...]]:
     """Every part of the case's result, in the order that they are computed."""
-    found: dict[Part, tuple[int, ...]] = {Part("outputs"): case.y.shape, Part("loss"): ()}
-    for k in range(len(case.layers), 0, -1):
-        found[Part("weights", k)] = case.layers[k - 1].weights.shape
-        found[Part("biases", k)] = case.layers[k - 1].biases.shape
-    return found | {Part("input_gradient"): case.x.shape}
+    sizes: list[tuple[int, ...]] = [case.y.shape, ()]
+    for layer in reversed(case.layers):
+        sizes += [layer.weights.shape, layer.biases.shape]
+    return dict(zip(_parts(len(case.layers)), [*sizes, case.x.shape]))
+
+
+@cache
+def _parts(depth: int) -> list[Part]:
+    layers = [Part(field, k) for k in range(depth, 0, -1) for field in ("weights", "biases")]
+    return [Part("outputs"), Part("loss"), *layers, Part("input_gradient")]
 
 
 def parameters(case: Case, part: Part) -> Array | None:
@@ -52,7 +58,7 @@ class Envelope:
     def __init__(self, case: Case, precision: Precision, steps: Steps = Backprop) -> None:
         self.case, self.precision, self.steps = case, precision, steps
         self.quick, self.shapes = steps(case, Variances(precision)), shapes(case)
-        self._screens: dict[Part, Band] = {}
+        self._first: dict[Part, Uncertain] = {}
 
     @cached_property
     def _probes(self) -> Probes:
@@ -69,23 +75,38 @@ class Envelope:
         if part.field != "weights" or part.layer is None:
             return iter([...])
         rows, columns = self.case.layers[part.layer - 1].weights.shape
-        step = max(1, BLOCK // 4 // columns)
+        step = max(1, ROWS_BLOCK // columns)
         return (slice(start, start + step) for start in range(0, rows, step))
 
     def screen(self, part: Part, block: Any) -> Band:
         """A band inside the true one, at a small part of its cost. Nearly all answers lie in it."""
-        if part in self._screens:
-            return self._screens[part]
-        band = self._band(self.quick, part, block)
-        if band.expected.size <= BLOCK // 16 and band.expected.shape == self.shapes[part]:
-            self._screens[part] = band
-        return band
+        return self._band(self._screened(part, block), part)
+
+    def screen_together(self, parts: Iterable[Part]) -> Band:
+        """The screens of a small network's parts, end to end: one comparison in place of many."""
+        found = [self._screened(part, slice(0, None)) for part in parts]
+        value, error = [each.value for each in found], [each.error for each in found]
+        joined = Uncertain(
+            self.quick.noise, np.concatenate(value, None), np.concatenate(error, None)
+        )
+        return Band(joined.value, joined.tolerance())
+
+    def _screened(self, part: Part, block: Any) -> Uncertain:
+        """Each part's first block is asked for again, so it is kept."""
+        if block is not ... and block.start:
+            return self.uncertain(self.quick, part, block)
+        if (found := self._first.get(part)) is None:
+            found = self._first[part] = self.uncertain(self.quick, part, block)
+        return found
 
     @np.errstate(all="ignore")
     def band(self, part: Part, block: Any) -> Band:
         probed = self.probed
         self._probes.restart(1, FIELDS.index(part.field), part.layer or 0)
-        inner, outer = self.screen(part, block), self._band(probed, part, block)
+        inner, outer = (
+            self.screen(part, block),
+            self._band(self.uncertain(probed, part, block), part),
+        )
         moved = abs(inner.expected - outer.expected)  # not zero only next to a kink
         return Band(outer.expected, np.maximum(outer.tolerance, inner.tolerance + moved))
 
@@ -122,8 +143,8 @@ class Envelope:
             return found
         return self._stepped(found, getattr(self.case.layers[k - 1], field)[block])
 
-    def _band(self, steps: Backprop, part: Part, block: Any) -> Band:
-        found, shape = self.uncertain(steps, part, block), self.shapes[part]
+    def _band(self, found: Uncertain, part: Part) -> Band:
+        shape = self.shapes[part]
         if len(shape) == 2:
             return Band(found.value, found.tolerance())
         return Band(found.value.reshape(shape), found.tolerance().reshape(shape))

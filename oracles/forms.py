@@ -24,12 +24,11 @@ def _sigmoid(a: Array) -> Any:
 
 def _gelu_tanh(z: Array, v: Array, s: Array, p: None) -> Spreads:
     size = np.minimum(abs(z), 20)  # beyond this, every tanh is exactly ±1
-    return abs(z) + 2 * abs(v), 2 + size * (1.2 + 0.16 * size * size)
+    return 1.3 * abs(z) + 2 * abs(v), 2 + size * (1.8 + 0.26 * size * size)
 
 
 def _exact(z: Array, v: Array, s: Array, p: None) -> Spreads:
-    zero = np.zeros(z.shape)
-    return zero, zero
+    return 0.0, 0.0
 
 
 # Each takes the argument z, the value v, the slope s and the parameter p.
@@ -41,14 +40,14 @@ _ACTIVATIONS: dict[str, Callable[..., Spreads]] = {
     "leaky_relu": lambda z, v, s, p: (abs(z) + abs(v) / 2, 0.5 + abs(s) / 2),
     "hard_sigmoid": lambda z, v, s, p: (0.7 + v / 2, 1.5 * s),
     "sigmoid": lambda z, v, s, p: (_sigmoid(v), _sigmoid(v) * abs(1 - 2 * v) + 2 * s),
-    "tanh": lambda z, v, s, p: (1.2 + abs(v) / 2, 1.5 + 2.5 * abs(v)),
+    "tanh": lambda z, v, s, p: (1.3 + 1.2 * abs(v), 1.5 + 4.5 * abs(v)),
     "sin": lambda z, v, s, p: (1.5 * v, 1.5 * s),
     "exp": lambda z, v, s, p: (1.7 * v, 1.7 * s),
     "softplus": lambda z, v, s, p: (1 + 1.5 * v, _sigmoid(s) + 0.5 * np.clip(z, 0, 40)),
     "softsign": lambda z, v, s, p: (1.5 * v, s + 2 / (1 + abs(z))),
     "silu": lambda z, v, s, p: (0.6 * abs(z) + 2 * abs(v), 1.5 + 1.7 * abs(z)),
-    "mish": lambda z, v, s, p: (1.5 * (abs(z) + abs(v)), 2.5 + 3 * abs(z)),
-    "gelu": lambda z, v, s, p: (abs(z) + 1.5 * abs(v), 2.5 + 0 * z),
+    "mish": lambda z, v, s, p: (1.5 * (abs(z) + abs(v)), 2.5 + 5 * abs(z)),
+    "gelu": lambda z, v, s, p: (2.5 * abs(z) + 1.5 * abs(v), 3.5 + 0 * z),
     "gelu_tanh": _gelu_tanh,
     "elu": lambda z, v, s, p: (1.5 * p * (z <= 0), 2 * p * (z <= 0)),
     "selu": lambda z, v, s, p: (np.where(z > 0, 1.5 * v, 3), np.where(z > 0, 1.5, 4)),
@@ -161,6 +160,11 @@ def shifted(z: Array) -> Array:
     return spread
 
 
+def whole_jacobian(noise: Variances, n: int) -> float:
+    """Code that writes out softmax's Jacobian adds n small, often equal terms to the diagonal's."""
+    return float(noise.sum_u2**0.5 / noise.u * ((n - 1) ** 0.5 + n / 8))
+
+
 def coupled_loss(L: Bound, noise: Variances, z: Array, y: Array) -> Spreads:
     """What other sound forms add to the roundings of the table's own."""
     if L.function.name == "cosine":
@@ -173,9 +177,13 @@ def coupled_loss(L: Bound, noise: Variances, z: Array, y: Array) -> Spreads:
         y * shifted(z) + _over(approximate * y, a, u),
         a * shifted(z) + 2 * y + approximate,
     )
+    summed = whole_jacobian(noise, z.shape[1])
     if L.function.name == "cross_entropy_with_logits":
+        slope = slope + summed * y * (y < 1)
         # Code may write a − y for a row of targets that sums to 1 but for rounding.
         return value, slope + a * abs(FLOATS.sum(y) - 1) / u
     off = a * (shifted(z) + 2 + noise.per_term(z.shape[1]) ** 0.5 / u) + approximate
     lost = _over((1 - y) * off, 1 - a, u)  # the error of log(1 − a)
-    return value + 1 + lost, slope + lost + a * FLOATS.sum(_over(lost * a, 1 - a, u))
+    return value + 1 + lost, slope + lost + summed * (y + _over(a, 1 - a, u)) + a * FLOATS.sum(
+        _over(lost * a, 1 - a, u)
+    )

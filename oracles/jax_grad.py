@@ -75,6 +75,23 @@ _LOSSES: dict[str, Operation] = {
 }
 
 
+def _softmax_binary(q: Any, y: Any, p: Any, real: Any) -> Any:
+    others = real[..., None, :] & ~jnp.eye(q.shape[-1], dtype=bool)
+    log_total = nn.logsumexp(q, -1, keepdims=True, where=real)
+    log_rest = nn.logsumexp(jnp.where(others, q[:, None], -jnp.inf), -1)
+    return log_total - y * q - (1 - y) * log_rest
+
+
+# Cross-entropies of q_T, as a JAX user would write them to survive saturation.
+_FROM_LOGITS: dict[Any, Operation] = {
+    ("sigmoid", "binary_cross_entropy"): _LOSSES["binary_cross_entropy_with_logits"],
+    ("softmax", "cross_entropy"): _LOSSES["cross_entropy_with_logits"],
+    ("softmax", "binary_cross_entropy"): _softmax_binary,
+    ("sigmoid", "cross_entropy"): lambda q, y, p, real: -y * nn.log_sigmoid(q),
+}
+_ENDINGS = _LOSSES | _FROM_LOGITS
+
+
 class _Arrays(Maths):
     """JAX's operations, for users' formulas."""
 
@@ -97,18 +114,25 @@ def objective(
 ) -> tuple[Any, Any]:
     """The loss and the outputs. `kernels` replace the operations of the same names."""
 
-    def call(name: str, param: float | None, *arguments: Any) -> Any:
+    def call(name: Any, param: float | None, *arguments: Any) -> Any:
         if name in kernels:
             return kernels[name](*arguments, *([] if param is None else [param]))
         if name in case.define:
             activations, losses = tables(case.define)
             return (activations | losses)[name].value(_Arrays(), *arguments, None)
-        return (_ACTIVATIONS | _LOSSES)[name](*arguments, param, jnp.ones(arguments[0].shape, bool))
+        return (_ACTIVATIONS | _ENDINGS)[name](
+            *arguments, param, jnp.ones(arguments[0].shape, bool)
+        )
 
-    r = x
+    r = q = x
     for layer, w, b in zip(case.layers, weights, biases):
-        r = call(layer.activation, layer.param, kernels.get("linear", _linear)(r, w, b))
-    terms = call(case.loss, case.loss_param, r, jnp.asarray(case.y, x.dtype))
+        q = kernels.get("linear", _linear)(r, w, b)
+        r = call(layer.activation, layer.param, q)
+    pair, y = tuple(case.names[-2:]), jnp.asarray(case.y, x.dtype)
+    if pair in _FROM_LOGITS and kernels.keys().isdisjoint(pair):
+        terms = call(pair, None, q, y)
+    else:
+        terms = call(case.loss, case.loss_param, r, y)
     reduced_already = case.loss in kernels and terms.ndim == 0
     return (terms if reduced_already else terms.sum() / case.divisor) + _penalty(
         case.l2, weights
@@ -118,6 +142,11 @@ def objective(
 def _linear(r: Any, w: Any, b: Any) -> Any:
     # Accelerators multiply float32 in fewer bits unless told otherwise.
     return jnp.matmul(r, w.T, precision="highest") + b
+
+
+def _quickly(device: Any) -> dict[str, Any] | None:
+    """A network runs once, so on a CPU nearly all of its time is compilation."""
+    return {"xla_backend_optimization_level": 0} if device.platform == "cpu" else None
 
 
 def _penalty(l2: Any, weights: Any) -> Any:
@@ -138,7 +167,9 @@ def jax_grad(
         weights = [each.weights.astype(jnp.dtype(dtype)) for each in case.layers]
         biases = [each.biases.astype(jnp.dtype(dtype)) for each in case.layers]
         loss = partial(objective, case, kernels=kernels or {})
-        run = jax.jit(jax.value_and_grad(loss, (0, 1, 2), has_aux=True))
+        run = jax.jit(
+            jax.value_and_grad(loss, (0, 1, 2), has_aux=True), compiler_options=_quickly(device)
+        )
         found = run(case.x.astype(jnp.dtype(dtype)), weights, biases)
         (total, outputs), (dx, dw, db) = jax.device_get(found)
     return Result(dw, db, total, outputs, dx)
@@ -147,15 +178,16 @@ def jax_grad(
 @jax.jit
 @partial(jax.value_and_grad, argnums=(0, 1, 2), has_aux=True)
 def _padded_gradient(x: Any, w: Any, b: Any, rest: dict[str, Any]) -> tuple[Any, Any]:
-    def layer(r: Any, given: Any) -> tuple[Any, None]:
+    def layer(r: Any, given: Any) -> tuple[Any, Any]:
         w_k, b_k, which, p, real = given
-        r = jax.lax.switch(which, list(_ACTIVATIONS.values()), _linear(r, w_k, b_k), p, real)
-        return jnp.where(real, r, 0), None
+        q = _linear(r, w_k, b_k)
+        return jnp.where(real, jax.lax.switch(which, list(_ACTIVATIONS.values()), q, p, real), 0), q
 
-    r, _ = jax.lax.scan(layer, x, (w, b, rest["activations"], rest["params"], rest["units"]))
+    r, q = jax.lax.scan(layer, x, (w, b, rest["activations"], rest["params"], rest["units"]))
     real = rest["units"][-1]
-    a = jnp.where(real, r, 0.5)  # any loss is finite there
-    terms = jax.lax.switch(rest["loss"], list(_LOSSES.values()), a, rest["y"], rest["p"], real)
+    a = jnp.where(rest["loss"] < len(_LOSSES), r, q[rest["last"]])
+    a = jnp.where(real, a, 0.5)  # any loss is finite there
+    terms = jax.lax.switch(rest["loss"], list(_ENDINGS.values()), a, rest["y"], rest["p"], real)
     total = jnp.where(real & rest["samples"], terms, 0).sum()
     return total / rest["divisor"] + _penalty(rest["l2"], w * rest["penalised"]), r
 
@@ -169,14 +201,15 @@ def _padded(case: Case) -> Result:
     for k, layer in enumerate(case.layers):
         w[k, : n[k + 1], : n[k]], b[k, : n[k + 1]] = layer.weights, layer.biases
     x[:, : n[0]], y[:, : n[T]] = (each[np.arange(SAMPLES) % N] for each in (case.x, case.y))
-    spare = [0] * (DEPTH - T)
+    spare, pair = [0] * (DEPTH - T), tuple(case.names[-2:])
     rest = {
         "activations": np.array([*map(list(_ACTIVATIONS).index, case.names[:-1]), *spare]),
         "params": np.array([*(each.param or 0 for each in case.layers), *spare], float),
         "units": np.arange(WIDTH) < np.array([*n[1:], *[n[T]] * (DEPTH - T)])[:, None, None],
         "penalised": np.arange(DEPTH)[:, None, None] < T,
         "samples": np.arange(SAMPLES)[:, None] < N,
-        "loss": list(_LOSSES).index(case.loss),
+        "loss": list(_ENDINGS).index(pair if pair in _FROM_LOGITS else case.loss),
+        "last": T - 1,
         "p": case.loss_param or 0.0,
         "y": y,
         "divisor": case.divisor,

@@ -13,6 +13,7 @@ from backcheck.impl.dtypes import Array
 from backcheck.impl.fused import FUSED
 from backcheck.impl.maths import FLOATS
 from backcheck.impl.table import Bound
+from backcheck.oracles.forms import whole_jacobian
 from backcheck.oracles.noise import Variances
 from backcheck.oracles.pointwise import Applied, activate, lose
 from backcheck.oracles.uncertain import UNCERTAIN, Uncertain
@@ -21,9 +22,8 @@ from backcheck.oracles.uncertain import UNCERTAIN, Uncertain
 def affine(r: Uncertain, layer: Layer) -> Uncertain:
     total = r @ layer.weights.T
     value = total.value + layer.biases
-    # A running sum may start from the bias, and then carries it through every addition.
-    carried = (r.noise.sum_u2 / r.noise.u2 * layer.weights.shape[1] / 3) ** 0.5
-    return total.then(value, np.hypot(value, carried * layer.biases.astype(float)), (total, None))
+    error = r.noise.biased(value, total.error, layer.biases, layer.weights.shape[1])
+    return Uncertain(r.noise, value, error)
 
 
 class Backprop:
@@ -66,8 +66,11 @@ class Backprop:
 
     @staticmethod
     def chain(dl_dr: Uncertain, slope: Uncertain | None, shares: Uncertain | None) -> Uncertain:
-        v = dl_dr if slope is None else dl_dr * slope
-        return v if shares is None else v - shares * UNCERTAIN.sum(v)
+        v = dl_dr if slope is None else (dl_dr * slope).underflowing(dl_dr.value, slope.value)
+        if shares is None:
+            return v
+        summed = v.value * whole_jacobian(v.noise, v.value.shape[1])
+        return (v - shares * UNCERTAIN.sum(v)).roughened(summed)
 
     def loss_slope(self, L: Bound, a: Uncertain) -> Uncertain:
         """The derivative of the reduced loss with respect to `a`. Keeps the loss's terms too."""
@@ -81,7 +84,7 @@ class Backprop:
         if self.divisor() == 1:
             return total
         share = total / self.divisor()
-        return share.roughened(share.value)  # 1 / N is rounded too
+        return share.roughened(share.value).underflowing(1, share.value)  # 1 / N is rounded too
 
     def output_delta(self) -> Uncertain:
         fused = FUSED.get((self.f[self.T].function.name, self.case.loss))
@@ -105,18 +108,16 @@ class Backprop:
         return self.r[k - 1]
 
     def weight_gradient(self, k: int, rows: slice) -> Uncertain:
-        gradient = self.gathered(k, "weights")[:, rows].T @ self.feeding(k)
-        return self.penalised(gradient, self.w(k)[rows], self.l2())
+        gradient = self.gathered(k, "weights").transposed(rows) @ self.feeding(k)
+        return self.penalised(gradient, self.w(k)[rows], l2) if (l2 := self.l2()) else gradient
 
     def bias_gradient(self, k: int) -> Uncertain:
-        return Uncertain(self.noise, np.ones((1, len(self.y)))) @ self.gathered(k, "biases")
+        return self.gathered(k, "biases").column_sums()
 
     def l2(self) -> float:
         return self.case.l2
 
     def penalised(self, gradient: Uncertain, parameters: Any, l2: float) -> Uncertain:
-        if not l2:
-            return gradient
         penalty = l2 * np.asarray(parameters, float).reshape(gradient.value.shape)
         return gradient + gradient.then(penalty, 2 * penalty)
 

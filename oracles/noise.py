@@ -17,7 +17,7 @@ from backcheck.impl.misuse import Misuse, one_of, real
 SPREADS = 5.0
 
 # Squares of smaller spreads would underflow in float64.
-_LEAST_SPREAD = 1e-140
+LEAST_SPREAD = 1e-140
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,12 @@ class Precision:
 
 
 class Variances:
-    """An error is a squared spread, and all errors are taken to be independent."""
+    """An error is a squared spread, and all errors are taken to be independent.
+
+    It counts only the roundings that matter in most cases, and leaves the rest to the probes.
+    """
+
+    tiny = 0.0  # numbers below this may be flushed to zero
 
     def __init__(self, precision: Precision) -> None:
         self.precision = precision
@@ -55,8 +60,12 @@ class Variances:
 
     def fresh(self, value: Array, units: Any) -> Array:
         """The error of a new rounding of `value`, whose spread is `units` times u."""
-        error: Array = units * units * self.u2 + _LEAST_SPREAD**2
+        error: Array = units * units * self.u2
         return error
+
+    def bend(self, below: Array, slope: Array, above: Array) -> tuple[Array, Array]:
+        """From a function's slopes across an error's reach: their change, and the steepest."""
+        return above - slope, slope
 
     def per_term(self, n: int) -> float:
         """A sum S of n products t rounds with this times Σ t² + S², as a squared spread."""
@@ -64,15 +73,22 @@ class Variances:
 
     def dot(self, a: Array, a_error: Any, b: Array, b_error: Any, total: Array) -> Array:
         """The error of `total`, which is a @ b. An exact factor's error is None."""
-        each, a2 = self.per_term(len(b)), a * a
-        left = each * a2 if a_error is None else each * a2 + a_error
-        error: Array = left @ (b * b)
+        a2 = a * a
+        left = self.per_term(len(b)) * a2
+        if a_error is not None:
+            left += a_error
+        error: Array = left.dot(b * b)
         if b_error is not None:
-            error += a2 @ b_error
-        own = total * total
-        own *= each
-        own += _LEAST_SPREAD**2
-        error += own
+            error += a2.dot(b_error)
+        return error
+
+    def biased(self, value: Array, error: Array, biases: Array, n: int) -> Array:
+        """The error of `value`: the biases added to a sum of n terms, which had `error`."""
+        error += self.fresh(value, value)
+        return error
+
+    def column_sums(self, a: Array, a_error: Any, total: Array) -> Array:
+        error: Array = np.add.reduce(self.per_term(len(a)) * a * a + a_error, keepdims=True)
         return error
 
 
@@ -81,7 +97,7 @@ class Probes(Variances):
 
     def __init__(self, precision: Precision, count: int) -> None:
         super().__init__(precision)
-        self.count, self.tiny = count, max(FORMATS[precision.dtype].tiny, _LEAST_SPREAD)
+        self.count, self.tiny = count, max(FORMATS[precision.dtype].tiny, LEAST_SPREAD)
         self.restart(0)
 
     def restart(self, *key: int) -> None:
@@ -98,6 +114,19 @@ class Probes(Variances):
     def fresh(self, value: Array, units: Any) -> Array:
         return self._draw(value, super().fresh(value, units))
 
+    def bend(self, below: Array, slope: Array, above: Array) -> tuple[Array, Array]:
+        up, down = above - slope, slope - below
+        change = np.where(abs(up) > abs(down), up, down)
+        return change, np.copysign(abs(slope) + abs(change), slope)
+
+    def biased(self, value: Array, error: Array, biases: Array, n: int) -> Array:
+        # The sum is rounded before the bias is added, or else carries it through every addition.
+        carried = self.sum_u2 * (n - 1) * np.square(biases, dtype=float)
+        return error + self._draw(value, self.u2 * value * value + carried)
+
+    def column_sums(self, a: Array, a_error: Any, total: Array) -> Array:
+        return self.dot(np.ones((1, len(a))), None, a, a_error, total)
+
     def _draw(self, value: Array, variance: Array) -> Array:
         # Half of the variance is each entry's own. The rest is shared by all entries, with and
         # without their sign, because equal numbers round alike and approximations are biased.
@@ -107,12 +136,12 @@ class Probes(Variances):
         error: Array = shared[1] * np.sign(value)
         error += shared[0]
         error += own
-        error *= np.sqrt(variance + flushed * flushed)
+        error *= np.sqrt(variance + flushed * flushed + LEAST_SPREAD**2)
         return error
 
     def dot(self, a: Array, a_error: Any, b: Array, b_error: Any, total: Array) -> Array:
         n, squares, peak = len(b), (a * a) @ (b * b), _peak(a, b)
-        variance = self.per_term(n) * (squares + peak * peak) + _LEAST_SPREAD**2
+        variance = self.per_term(n) * (squares + peak * peak)
         variance += np.minimum(squares, n * self.tiny**2) / 4  # products flushed to zero
         if n > 4:
             # Equal terms round the same way at each addition, as do terms too small to register.

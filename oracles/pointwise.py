@@ -1,5 +1,6 @@
 """A function of the table applied to uncertain numbers: its value and its slope."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -46,30 +47,34 @@ def lose(L: Bound, a: Uncertain, y: Array) -> tuple[Uncertain, Uncertain]:
 
 def near_kink(f: Bound, z: Array, reach: Array, *y: Array) -> Array:
     """Where a kink of `f` lies within `reach` of z."""
-    near = np.zeros(z.shape, bool)
-    for test in f.kinks(z + reach * _SIDES, *y):
-        near |= (test.min(axis=0) <= 0) & (test.max(axis=0) >= 0)
-    return near
+    return _straddles(f, z + reach * _SIDES, *y)
+
+
+def _straddles(f: Bound, points: Array, *y: Array) -> Array:
+    # Three points are on one side of a kink only if the signs of its test add up to ±3.
+    sides = [abs(np.add.reduce(np.sign(test))) < 3 for test in f.kinks(points, *y)]
+    return reduce(np.logical_or, sides)
 
 
 def _elementwise(f: Bound, z: Uncertain, *y: Array) -> Applied:
     # The slope at both ends of z's reach says how an error in z moves it, with no second
     # derivative, and holds for the large errors of 16 bits too.
-    reach = z.reach()
-    reach += abs(z.value) * 2.0**-51 + 1e-300
-    value, slopes = f(z.value, *y), f.prime(z.value + reach * _SIDES, *y)
-    if slopes.ndim == 2:  # a slope that does not depend on z
+    noise, reach = z.noise, z.tolerance()
+    if f.function.kinks:
+        reach += abs(z.value) * 2.0**-51  # even an exact z must reach its neighbours
+    points = z.value + reach * _SIDES
+    value, slopes = f(z.value, *y), f.prime(points, *y)
+    if slopes.ndim == 2:  # the slope does not depend on z
         slopes = np.stack([slopes] * 3)
-    slope, up, down = slopes[1], slopes[2] - slopes[1], slopes[1] - slopes[0]
-    change = np.where(abs(up) > abs(down), up, down)
-    steepest = np.copysign(abs(slope) + abs(change), slope)
-    value_units, slope_units = forms.elementwise(f, z.noise, value, slope, z.value, *y)
+    slope = slopes[1]
+    value_units, slope_units = forms.elementwise(f, noise, value, slope, z.value, *y)
+    change, steepest = noise.bend(slopes[0], slope, slopes[2])
 
     slack = None
-    if f.function.kinks and (near := near_kink(f, z.value, reach, *y)).any():
+    if f.function.kinks and np.count_nonzero(near := _straddles(f, points, *y)):
         low, high = slopes.min(axis=0), slopes.max(axis=0)
         slope, slack = np.where(near, (low + high) / 2, slope), np.where(near, (high - low) / 2, 0)
-        change = np.where(near, 0, change)
+        change, steepest = np.where(near, 0, change), np.where(near, abs(slope) + slack, steepest)
     prime = z.then(slope, slope_units, (z, change / reach))
     prime.slack = slack
     return Applied(z.then(value, value_units, (z, steepest)), prime)

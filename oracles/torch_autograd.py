@@ -55,12 +55,23 @@ _LOSSES: dict[str, Operation] = {
     "poisson": lambda a, y: a - y * a.log(),
 }
 
+
+def _softmax_binary(q: Tensor, y: Tensor) -> Tensor:
+    itself = torch.eye(q.shape[1], dtype=torch.bool, device=q.device)
+    log_rest = q[:, None].masked_fill(itself, -torch.inf).logsumexp(-1) - q.logsumexp(-1, True)
+    return -y * F.log_softmax(q, -1) - (1 - y) * log_rest
+
+
 # Cross-entropies of q_T, as a PyTorch user would write them to survive saturation.
 _FROM_LOGITS: dict[tuple[str, str], Operation] = {
     ("sigmoid", "binary_cross_entropy"): _LOSSES["binary_cross_entropy_with_logits"],
     ("softmax", "cross_entropy"): _LOSSES["cross_entropy_with_logits"],
+    ("softmax", "binary_cross_entropy"): _softmax_binary,
     ("sigmoid", "cross_entropy"): lambda q, y: -y * F.logsigmoid(q),
 }
+
+
+_OWN: dict[str, Operation] = {"linear": F.linear, **_ACTIVATIONS, **_LOSSES}
 
 
 class _Tensors(Maths):
@@ -88,14 +99,13 @@ def objective(
     case: Case, x: Tensor, weights: Any, biases: Any, y: Tensor, kernels: Mapping[str, Operation]
 ) -> tuple[Tensor, Tensor]:
     """The loss and the outputs. `kernels` replace the operations of the same names."""
-    own = {"linear": F.linear, **_ACTIVATIONS, **_LOSSES}
 
     def call(name: str, param: float | None, *arguments: Tensor) -> Tensor:
         if name in case.define and name not in kernels:
             activations, losses = tables(case.define)
             defined: Tensor = (activations | losses)[name].value(_Tensors(x), *arguments, None)
             return defined
-        return (kernels.get(name) or own[name])(*arguments, *([] if param is None else [param]))
+        return (kernels.get(name) or _OWN[name])(*arguments, *([] if param is None else [param]))
 
     r = q = x
     for layer, w, b in zip(case.layers, weights, biases):

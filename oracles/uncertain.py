@@ -9,7 +9,7 @@ import numpy as np
 from backcheck.impl.dtypes import Array
 from backcheck.impl.formula import DERIVATIVES, evaluate, parse
 from backcheck.impl.maths import FLOATS, Maths, Number
-from backcheck.oracles.noise import SPREADS, Variances
+from backcheck.oracles.noise import LEAST_SPREAD, SPREADS, Variances
 
 # Entries of a weight matrix handled at once. This bounds memory, and keeps the work in cache.
 BLOCK = 2**17
@@ -37,31 +37,40 @@ class Uncertain:
         return reach
 
     def tolerance(self) -> Array:
-        return self.reach() if self.slack is None else self.reach() + self.slack
+        tolerance = self.reach()
+        tolerance += LEAST_SPREAD if self.slack is None else LEAST_SPREAD + self.slack
+        return tolerance
 
     def moved(self, move: Callable[[Array], Array]) -> "Uncertain":
         """The same numbers, rearranged along the last two axes."""
         error, slack = (None if part is None else move(part) for part in (self.error, self.slack))
         return Uncertain(self.noise, move(self.value), error, slack)
 
-    @property
-    def T(self) -> "Uncertain":
-        return self.moved(lambda part: part.swapaxes(-1, -2))
+    def transposed(self, rows: slice = slice(None)) -> "Uncertain":
+        """Some rows of the transpose."""
+        error, slack = self.error, self.slack
+        error = None if error is None else error.swapaxes(-1, -2)[..., rows, :]
+        return Uncertain(
+            self.noise, self.value.T[rows], error, None if slack is None else slack.T[rows]
+        )
 
-    def __getitem__(self, index: tuple[Any, Any]) -> "Uncertain":
-        return self.moved(lambda part: part[..., index[0], index[1]])
+    T = property(transposed)
+
+    def column_sums(self) -> "Uncertain":
+        if self.slack is not None:
+            return Uncertain(self.noise, np.ones((1, len(self.value)))) @ self
+        total = np.add.reduce(self.value, keepdims=True)
+        return Uncertain(self.noise, total, self.noise.column_sums(self.value, self.error, total))
 
     def then(self, value: Array, units: Any, *slopes: tuple[Any, Any]) -> "Uncertain":
         """`value`, rounded by `units`, which depends on each (argument, slope) in `slopes`."""
         noise, slack = self.noise, None
         error = noise.fresh(value, units)
         for argument, slope in slopes:
-            if not isinstance(argument, Uncertain):
+            if type(argument) is not Uncertain:
                 continue
-            if argument.error is not None:
-                error = error + (
-                    argument.error if slope is None else noise.gain(slope) * argument.error
-                )
+            if (carried := argument.error) is not None:
+                error = error + (carried if slope is None else noise.gain(slope) * carried)
             if argument.slack is not None:
                 more = argument.slack * (1 + SPREADS * noise.u) * abs(1 if slope is None else slope)
                 slack = np.broadcast_to(more, value.shape) + (0 if slack is None else slack)
@@ -69,6 +78,14 @@ class Uncertain:
 
     def roughened(self, units: Any) -> "Uncertain":
         return self.then(self.value, units + 0 * self.value, (self, None))
+
+    def underflowing(self, size: Any, where: Array) -> "Uncertain":
+        """It may be a sum of terms of up to `size`, of which any too small one is flushed."""
+        if not self.noise.tiny:
+            return self
+        return self.roughened(
+            np.minimum(abs(size), self.noise.tiny) * (where != 0) / 2 / self.noise.u
+        )
 
     def __add__(self, other: Any) -> "Uncertain":
         value = self.value + plain(other)
@@ -82,10 +99,10 @@ class Uncertain:
         return -self + other
 
     def __mul__(self, other: Any) -> "Uncertain":
-        b = plain(other)
+        b = other.value if type(other) is Uncertain else other
         value = self.value * b
         product = self.then(value, value, (self, b), (other, self.value))
-        if product.slack is not None and isinstance(other, Uncertain):
+        if product.slack is not None and b is not other:
             product.slack += _doubt(self, other, np.multiply)
         return product
 
@@ -111,15 +128,15 @@ class Uncertain:
         return self.then(abs(self.value), 0 * self.value, (self, np.copysign(1, self.value)))
 
     def __matmul__(self, other: Any) -> "Uncertain":
-        noise = self.noise
-        if not isinstance(other, Uncertain):
+        noise, a = self.noise, self.value
+        if type(other) is not Uncertain:
             columns = max(128, BLOCK // len(other))
             if other.shape[1] > columns:
                 starts = range(0, other.shape[1], columns)
                 return _side_by_side([self @ other[:, j : j + columns] for j in starts])
             other = Uncertain(noise, np.asarray(other, float))
-        a, b = self.value, other.value
-        value = a @ b
+        b = other.value
+        value = a.dot(b)
         product = Uncertain(noise, value, noise.dot(a, self.error, b, other.error, value))
         if self.slack is not None or other.slack is not None:
             slack = _doubt(self, other, np.matmul)

@@ -41,17 +41,14 @@ def read_shaped(expected: dict[Part, tuple[int, ...]], result: Any, bias: bool) 
     """Nothing is broadcast, and no part may be missing but the optional ones."""
     if not isinstance(result, Result):
         raise Broken("shape", f"It returned {brief(result)}, which is no backcheck.Result.")
-    given = dict(vars(result))
-    for field in ("weights", "biases") if bias else ("weights",):
-        given[field] = _per_layer(
-            given[field], field, sum(part.field == field for part in expected)
-        )
+    given, depth = dict(vars(result)), (len(expected) - 3) // 2
+    given["weights"] = _per_layer(result.weights, "weights", depth)
+    given["biases"] = _per_layer(result.biases, "biases", depth) if bias else None
     answer = {}
     for part, shape in expected.items():
-        if given[part.field] is None or (part.field == "biases" and not bias):
-            continue
-        value = given[part.field][part.layer - 1] if part.layer else given[part.field]
-        answer[part] = _squeezed(_numbers(value, part), shape)
+        if (value := given[part.field]) is not None:
+            array = _numbers(value[part.layer - 1] if part.layer else value, part)
+            answer[part] = array if array.shape == shape else _squeezed(array, shape)
     for part, array in answer.items():
         if array.shape != expected[part]:
             what = f"The {label(part)}: shape {array.shape}, where {expected[part]} is expected."

@@ -13,6 +13,7 @@ import numpy as np
 from backcheck.impl.case import Case, Layer, count_parameters
 from backcheck.impl.dtypes import Array, rounded, to_bits
 from backcheck.impl.maths import FLOATS
+from backcheck.impl.misuse import Misuse
 from backcheck.impl.table import Bound
 from backcheck.oracles.envelope import Envelope
 from backcheck.oracles.matrix import affine
@@ -57,8 +58,9 @@ def build(recipe: Recipe, declaration: Declaration) -> Envelope | None:
     """A case, in its envelope, whose gradient can be told from zero. None if none is in range."""
     best, best_layers = None, -1
     for attempt in _attempts(recipe, declaration):
-        case = _case(attempt, declaration)
-        if case is None:
+        try:
+            case = _case(attempt, declaration)
+        except Misuse:  # a number overflowed, or a user's formula is not defined there
             continue
         envelope = Envelope(case, declaration.precision)
         if not in_range(envelope, attempt.style == "extreme"):
@@ -85,7 +87,7 @@ def _attempts(recipe: Recipe, declaration: Declaration) -> Iterator[Recipe]:
 
 
 @np.errstate(all="ignore")
-def _case(recipe: Recipe, declaration: Declaration) -> Case | None:
+def _case(recipe: Recipe, declaration: Declaration) -> Case:
     rng, dtype = np.random.default_rng(recipe.seed), declaration.precision.dtype
     x = _inputs(rng, recipe, dtype)
     r, layers = Uncertain(Variances(declaration.precision), x.astype(float)), []
@@ -104,17 +106,13 @@ def _case(recipe: Recipe, declaration: Declaration) -> Case | None:
             q = affine(r, layer)
         layers.append(layer)
         r = activate(f, q).value
-    if not np.isfinite(r.value).all() or not all(
-        np.isfinite(each.weights).all() for each in layers
-    ):
-        return None
+    if not np.isfinite(r.value).all():
+        raise Misuse("the outputs are not finite")
     y = draw_targets(rng, L, r.value, recipe.style, recipe.soft, declaration.one_hot, dtype)
     if L.function.kinks and not declaration.one_hot:
         y = clear_of_kinks(L, r.value, _margin(r), y, dtype)
         if on_kink is not None:
             y[:, 0] = on_kink
-    if not np.isfinite(rounded(y, dtype)).all():
-        return None
     return Case(
         layers,
         recipe.loss.name,
@@ -193,7 +191,13 @@ def _layer(
     fit = 1 / np.maximum(1, np.maximum(q.max(axis=0) / high, q.min(axis=0) / low))
     w *= (gain * fit)[:, None]
     layer = Layer(rounded(w, dtype), rounded(b * fit, dtype), name, f.p)
-    return layer, _clear_of_kinks(rng, layer, f, r, declaration)
+    del w  # it may be most of the memory in use
+    for _ in range(5):
+        pre_activation, stuck = _clear_of_kinks(rng, layer, f, r, declaration)
+        if not len(stuck) or not declaration.bias:
+            return layer, pre_activation
+        layer.weights[stuck] /= 2  # gathers a unit's samples, until they fit between two kinks
+    return layer, affine(r, layer)
 
 
 def _saturate(
@@ -220,15 +224,18 @@ def _margin(z: Uncertain) -> Array:
 
 def _clear_of_kinks(
     rng: np.random.Generator, layer: Layer, f: Bound, r: Uncertain, declaration: Declaration
-) -> Uncertain:
-    """Shift each unit that is too near a kink, or redraw it if it has no bias. Gives the new q."""
+) -> tuple[Uncertain, Array]:
+    """Shift each unit that is too near a kink, or redraw it if it has no bias.
+
+    Gives the new q, and the units that are still too near.
+    """
     q, dtype = affine(r, layer), declaration.precision.dtype
     if not f.function.kinks:
-        return q
+        return q, np.arange(0)
     margin = _margin(q)
     near = np.flatnonzero(near_kink(f, q.value, margin).any(axis=0))
     if not len(near):
-        return q
+        return q, near
     shift = np.copysign(np.median(margin), rng.random(len(layer.biases)) - 0.5)
     for _ in range(40):
         if declaration.bias:
@@ -245,7 +252,7 @@ def _clear_of_kinks(
         near, shift = near[~clear], shift * -1.25
         if not len(near) or abs(shift[0]) > 12:
             break
-    return affine(r, layer)
+    return affine(r, layer), near
 
 
 def _put_on_kinks(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from backcheck.impl.dtypes import FORMATS, Array
-from backcheck.oracles.envelope import Band, Envelope, Part
+from backcheck.oracles.envelope import ROWS_BLOCK, Band, Envelope, Part
 from backcheck.properties.answers import Answer
 
 
@@ -28,11 +28,22 @@ def excess(got: Array | float, band: Band) -> Array:
 
 
 def inside(got: Array, band: Band) -> bool:
-    return bool(excess(got, band).max() <= 1 and band.tolerance.max() < np.inf)
+    return bool(_most(excess(got, band)) <= 1 and _most(band.tolerance) < np.inf)
+
+
+def _most(array: Array) -> float:
+    most: float = np.maximum.reduce(array, None)
+    return most
 
 
 @np.errstate(all="ignore")
 def wrong_parts(envelope: Envelope, answer: Answer) -> list[Part]:
+    plain = envelope.case.learning_rate is None and envelope.quick.delta[1].slack is None
+    small = plain and 0 < sum(each.size for each in answer.values()) <= ROWS_BLOCK
+    if small and inside(
+        np.concatenate(list(answer.values()), None), envelope.screen_together(answer)
+    ):
+        return []
     return [part for part, returned in answer.items() if not _right(envelope, part, returned)]
 
 
@@ -56,7 +67,7 @@ def tells(envelope: Envelope, k: int, field: str = "weights") -> bool:
     for block in envelope.blocks(part):
         penalised = case.l2 and field == "weights"
         without = case.l2 * case.layers[k - 1].weights[block].astype(float) if penalised else 0
-        signal = excess(without, envelope.screen(part, block)).max()
+        signal = _most(excess(without, envelope.screen(part, block)))
         # The true band is wider than the screen, but seldom by this much.
         if signal > 16 or (signal > 1 and excess(without, envelope.band(part, block)).max() > 1):
             return True

@@ -102,7 +102,7 @@ class _Search:
         functions = frozenset(
             name for name in dict.fromkeys(case.names) if self._is_needed(case, name)
         )
-        return Needs(functions, len(case.layers), max(case.sizes), len(case.x), bool(case.l2))
+        return Needs.of(case)._replace(functions=functions)
 
     def _is_needed(self, case: Case, name: str) -> bool:
         """Shrinking tried every plainer function. The plainest of all is needed if the next passes."""

@@ -19,14 +19,15 @@ class Needs(NamedTuple):
     samples: int = 1
     l2: bool = False
 
-    def met_by(self, case: Case) -> bool:
-        return (
-            self.functions <= set(case.names)
-            and self.depth <= len(case.layers)
-            and self.units <= max(case.sizes)
-            and self.samples <= len(case.x)
-            and self.l2 <= bool(case.l2)
+    @classmethod
+    def of(cls, case: Case) -> "Needs":
+        """All that the case has."""
+        return cls(
+            frozenset(case.names), len(case.layers), max(case.sizes), len(case.x), bool(case.l2)
         )
+
+    def met_by(self, has: "Needs") -> bool:
+        return all(needed <= given for needed, given in zip(self, has))  # type: ignore[operator]
 
 
 @dataclass(eq=False)
@@ -51,13 +52,21 @@ class Fault:
         return EQUATIONS.index(self.equation), case.parameters, len(case.x)
 
     def accounts_for(self, trial: Trial, symptom: Symptom) -> bool:
-        if self.family == symptom.family and self.needs.met_by(trial.case):
+        if symptom.family in self._spills(trial) and self.needs.met_by(Needs.of(trial.case)):
             return True
         if not self.names:
             return False
         if symptom.family == "non_finite":
             return self.names[0].overflows(trial)
         return symptom.family in {self.family, *GRADIENTS} and self.names[0].explains(trial)
+
+    def _spills(self, trial: Trial) -> set[str]:
+        """An error near the tolerance may show only in what is computed from it."""
+        if self.family == "forward":
+            return {"forward", "loss", *GRADIENTS}
+        if self.family == "delta":
+            return GRADIENTS if len(trial.case.x) > 1 else {"delta", "input_gradient"}
+        return {self.family}
 
     def covers(self, other: "Fault") -> bool:
         """Whether `other` is this fault again, met where it could not be named or shrunk."""

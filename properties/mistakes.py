@@ -319,7 +319,7 @@ class _NotTransposed(Mistaken):
 class _GradientTransposed(Mistaken):
     def weight_gradient(self, k: int, rows: slice) -> Uncertain:
         gradient = super().weight_gradient(k, slice(None))
-        return (gradient.T if len(self.w(k)) == len(self.w(k).T) else gradient)[rows, :]
+        return (gradient if len(self.w(k)) == len(self.w(k).T) else gradient.T).transposed(rows)
 
 
 @mistake(

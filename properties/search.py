@@ -3,16 +3,17 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
-from backcheck.impl.case import Case
+from backcheck.impl.case import count_parameters
 from backcheck.oracles.envelope import Envelope
 from backcheck.properties import state
 from backcheck.properties.build import LARGE, Recipe, build, fitted
 from backcheck.properties.coverage import Coverage
-from backcheck.properties.declaration import Choice
+from backcheck.properties.declaration import Choice, Declaration
 from backcheck.properties.diagnose import confirmed, diagnose, diagnose_state
 from backcheck.properties.edits import plainest, plainness
-from backcheck.properties.faults import Fault
+from backcheck.properties.faults import Fault, Needs
 from backcheck.properties.locate import symptoms
 from backcheck.properties.trials import Budget, Examiner, Trial
 
@@ -22,8 +23,9 @@ _ONE_CAUSE = 4  # unnamed faults of one equation, from which they are taken to s
 
 
 class Search:
-    def __init__(self, examiner: Examiner) -> None:
-        self.examiner, self.declaration = examiner, examiner.declaration
+    def __init__(self, examiner: Examiner, declaration: Declaration) -> None:
+        """The run's `declaration` may be narrower than the examiner's, within which faults shrink."""
+        self.examiner, self.declaration = examiner, declaration
         self.coverage = Coverage(self.declaration)
         self.diagnosed: list[Fault] = []  # with the same fault more than once, if it was met anew
         self.counts: Counter[str] = Counter()
@@ -61,7 +63,7 @@ class Search:
             self.counts["unjudged"] += 1
             return None
         case = envelope.case
-        if self._is_foregone(case):
+        if self._is_foregone(Needs.of(case), case.parameters * len(case.x)):
             self.counts["skipped"] += 1
             return None
         self.asked.update(case.names)
@@ -76,12 +78,22 @@ class Search:
             self.counts["failed"] += trial.failed
         return trial
 
-    def _is_foregone(self, case: Case) -> bool:
-        """Whether the case would only show a known fault again, at a high price."""
-        large = case.parameters * len(case.x) > LARGE
+    def follow(self, recipe: Recipe, twice: bool) -> Trial | None:
+        if self._foresees(recipe):
+            self.counts["skipped"] += 1
+            return None
+        return self.count(partial(build, recipe, self.declaration), twice)
+
+    def _foresees(self, recipe: Recipe) -> bool:
+        names = frozenset(f.name for f in (*recipe.activations, recipe.loss))
+        has = Needs(names, len(recipe.activations), max(recipe.sizes), recipe.samples)
+        return self._is_foregone(has, count_parameters(recipe.sizes) * recipe.samples)
+
+    def _is_foregone(self, has: Needs, work: int) -> bool:
+        """Whether a case would only show a known fault again, at a high price."""
         return any(
-            fault.needs.met_by(case)
-            and (large or bool(fault.trial.broken and fault.trial.broken.fatal))
+            fault.needs.met_by(has)
+            and (work > LARGE or bool(fault.trial.broken and fault.trial.broken.fatal))
             for fault in self.diagnosed
         )
 
@@ -130,26 +142,26 @@ class Search:
             verdict = "pass" if self.coverage.functions[name] else "not judged"
             if name in blamed:
                 verdict = "fail"
-            elif self.diagnosed and verdict == "pass":
+            elif self.diagnosed and (verdict == "pass" or self.counts["skipped"]):
                 verdict = self._isolated(name, blamed)
             verdicts[name] = verdict
         return verdicts
 
     def _isolated(self, name: str, blamed: set[str]) -> str:
         """A function's verdict from small cases that hold it among only the plainest others."""
-        passed = False
+        passed, declared = False, self.examiner.declaration
         for recipe in () if self.stopped else self._isolating(name, blamed):
-            envelope = build(recipe, self.declaration)
-            if envelope is None or self.declaration.objection(envelope.case):
+            envelope = None if self._foresees(recipe) else build(recipe, declared)
+            if envelope is None or declared.objection(envelope.case):
                 continue
-            trial = None if self._is_foregone(envelope.case) else self.examiner.trial(envelope)
+            trial = self.examiner.trial(envelope)
             if trial and trial.failed:
                 return "fail"
             passed |= bool(trial and trial.passed)
         return "pass" if passed else "not judged"
 
     def _isolating(self, name: str, blamed: set[str]) -> Iterator[Recipe]:
-        declaration = self.declaration
+        declaration = self.examiner.declaration
 
         def cost(choices: tuple[Choice, ...]) -> int:
             return sum(

@@ -74,7 +74,11 @@ def _wrapped(line: str, width: int) -> list[str]:
     # A line of a table continues under its second column, and a quoted line under its bar.
     lead = re.match(r" *(\| |\S+(?: \S+)?  +)?", line)
     assert lead
-    indent = lead[0] if lead[1] == "| " else " " * min(lead.end(), width // 2)
+    indent = (
+        lead[0]
+        if lead[1] == "| "
+        else " " * min(lead.end() + 2 * (" = " in line and not lead[1]), width // 2)
+    )
     return textwrap.wrap(
         line,
         width,

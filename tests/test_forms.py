@@ -1,0 +1,53 @@
+"""Each function's error model, against the measured error of the sound ways to write it."""
+
+import numpy as np
+import pytest
+
+from backcheck import Case, Layer
+from backcheck.impl.dtypes import FORMATS, rounded
+from backcheck.oracles.envelope import Envelope, Part
+from backcheck.oracles.noise import SPREADS, Precision
+from backcheck.oracles.pointwise import near_kink
+from backcheck.properties.answers import read
+from backcheck.properties.compare import excess
+from backcheck.properties.ranges import q_limits
+from candidates import correct
+
+# One function's error must leave room, within a tolerance, for those of the steps around it.
+MOST_SPREADS = 2.25
+
+
+def spreads_used(name, dtype, activation, loss, y):
+    """On a 1-1 network with a weight of 1, whose input gradient is L′ · f′ at each sample."""
+    precision = Precision.of(dtype)
+    low, high = q_limits(activation, loss, 1, precision)
+    z = np.random.default_rng(0).uniform(low, high, (1024, 1))
+    z[::2] = np.clip(z[::2] / 5, low, high)
+    layers = [Layer(np.ones((1, 1)), np.zeros(1), activation)]
+    case = Case(layers, loss, z, y(rounded(z, dtype).astype(float)), dtype=dtype)
+    envelope, answer = Envelope(case, precision), read(case, correct.make(name, dtype)(case.copy()))
+    smooth = ~near_kink(envelope.quick.f[1], z, 0.05 + abs(z) / 16)
+    assert smooth.mean() > 0.7
+    parts = (Part("outputs"), Part("input_gradient"))
+    return SPREADS * max(excess(answer[p], envelope.whole(p))[smooth].max() for p in parts)
+
+
+ELEMENTWISE = [name for name in correct.ACTIVATIONS if "softmax" not in name]
+ENDINGS = [
+    *((name, "absolute_error", lambda z: 0 * z - 30) for name in ELEMENTWISE),
+    *(("identity", loss, lambda z: z * 0.8) for loss in ("squared_error", "huber", "log_cosh")),
+    ("sigmoid", "binary_cross_entropy", lambda z: np.round(np.sin(40 * z) ** 2)),
+    ("sigmoid", "binary_cross_entropy", lambda z: np.sin(40 * z) ** 2),
+    ("identity", "binary_cross_entropy_with_logits", lambda z: np.round(np.sin(40 * z) ** 2)),
+    ("sigmoid", "cross_entropy", lambda z: 0 * z + 1),
+    ("exp", "poisson", lambda z: np.round(2 + 2 * np.sin(40 * z))),
+    ("softplus", "poisson", lambda z: np.round(2 + 2 * np.sin(40 * z))),
+]
+
+
+@pytest.mark.parametrize("dtype", FORMATS)
+@pytest.mark.parametrize("name", correct.NAMES)
+@np.errstate(all="ignore")
+def test_sound_forms_stay_well_inside_their_model(name, dtype):
+    used = {f"{each[0]}, {each[1]}": spreads_used(name, dtype, *each) for each in ENDINGS}
+    assert {ending: n for ending, n in used.items() if not n <= MOST_SPREADS} == {}
