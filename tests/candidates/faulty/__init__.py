@@ -12,7 +12,10 @@ from .catalogue import CATALOGUE
 from .losses import LOSSES
 from .uncatalogued import UNCATALOGUED
 
-__all__ = ["CATALOGUE", "UNCATALOGUED", "make"]
+__all__ = ["CATALOGUE", "EXTREME", "UNCATALOGUED", "make"]
+
+# Textbook code that is right on every default case, and that only `extreme` is meant to fail.
+EXTREME = {"saturated_cross_entropy_divides_by_zero"}
 
 
 def make(name, dtype="float64", **overrides):
