@@ -1,6 +1,6 @@
 """False alarms, sharpness and diagnosis, beside the peers.
 
-    python benchmarks/accuracy.py [--cases N] [alarms] [peers] [large] [sharpness] [faults]
+python benchmarks/accuracy.py [--cases N] [alarms] [peers] [large] [sharpness] [faults]
 """
 
 import argparse
@@ -40,7 +40,9 @@ def alarms_of(job):
         counts["judged"] += 1
         if trial.failed:
             counts["alarms"] += 1
-            print("false alarm:", job, n, trial.case.sizes, trial.case.names, trial.wrong, flush=True)
+            print(
+                "false alarm:", job, n, trial.case.sizes, trial.case.names, trial.wrong, flush=True
+            )
         if counts["judged"] == cases:
             return counts
 
@@ -50,7 +52,9 @@ def alarms(pool, cases):
     share = -(-cases // (len(correct.NAMES) * len(reductions)))
     for dtype in FORMATS:
         pairs = enumerate(product(correct.NAMES, reductions))
-        total = sum(pool.map(alarms_of, [(dtype, *pair, share, seed) for seed, pair in pairs]), Counter())
+        total = sum(
+            pool.map(alarms_of, [(dtype, *pair, share, seed) for seed, pair in pairs]), Counter()
+        )
         rows.append([dtype, f"{total['judged']:,}", total["alarms"]])
         print(*rows[-1], file=sys.stderr)
     table("False alarms", ["dtype", "cases judged", "false alarms"], rows)
@@ -67,8 +71,9 @@ def smallest_caught(catches):
 
 def peers_of(dtype):
     """The same cases for every tool: small enough for gradcheck, and off kinks, where none agree."""
-    import backcheck
     from peers import PEERS
+
+    import backcheck
 
     def verify(case, result):
         return report_of(backcheck.verify, case, result).verdict == "pass"
@@ -94,7 +99,11 @@ def peers_of(dtype):
 def peers(pool, cases):
     columns = list(pool.map(peers_of, FORMATS))
     rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
-    table(f"False alarms of {PEER_CASES} / the smallest error that 100 cases catch", ["tool", *FORMATS], rows)
+    table(
+        f"False alarms of {PEER_CASES} / the smallest error that 100 cases catch",
+        ["tool", *FORMATS],
+        rows,
+    )
 
 
 def large_of(job):
@@ -104,7 +113,10 @@ def large_of(job):
 def large(pool, cases):
     rows = []
     for shape in LARGE_CASES:
-        counts = [sum(pool.map(large_of, product([shape], correct.NAMES, [dtype])), Counter()) for dtype in FORMATS]
+        counts = [
+            sum(pool.map(large_of, product([shape], correct.NAMES, [dtype])), Counter())
+            for dtype in FORMATS
+        ]
         rows.append([shape, *(f"{each['fail']} / {each['pass']}" for each in counts)])
     table("Large cases: false alarms / passes", ["case", *FORMATS], rows)
 
@@ -130,7 +142,13 @@ def sharpness_of(dtype):
 
 
 def sharpness(pool, cases):
-    header = ["dtype", "caught for every seed", "resolution", "single entry", "twice the resolution caught"]
+    header = [
+        "dtype",
+        "caught for every seed",
+        "resolution",
+        "single entry",
+        "twice the resolution caught",
+    ]
     table(f"A default run, {SEEDS} seeds", header, pool.map(sharpness_of, FORMATS))
 
 
@@ -146,14 +164,20 @@ def faults_of(job):
             counts["caught"] += any(trial.failed for trial in trials)
             continue
         started = time.perf_counter()
-        found = report_of(backcheck.check, faulty.make(name, dtype), seed=seed, corpus=None, extreme=extreme).failures
+        found = report_of(
+            backcheck.check, faulty.make(name, dtype), seed=seed, corpus=None, extreme=extreme
+        ).failures
         seconds.append(time.perf_counter() - started)
         named = [each for each in found if each.mistake]
         counts["caught"] += bool(found)
         counts["located"] += any(each.equation == fault.equation for each in found)
-        counts["named"] += any(e.mistake == name and e.case.parameters <= 12 and len(e.case.x) <= 2 for e in named)
+        counts["named"] += any(
+            e.mistake == name and e.case.parameters <= 12 and len(e.case.x) <= 2 for e in named
+        )
         counts["misnamed"] += any(each.mistake != name for each in named)
-    if (counts["caught"], counts["located"], counts["misnamed"]) != (SEEDS, 3, 0) or (name in faulty.CATALOGUE and counts["named"] < 3):
+    if (counts["caught"], counts["located"], counts["misnamed"]) != (SEEDS, 3, 0) or (
+        name in faulty.CATALOGUE and counts["named"] < 3
+    ):
         print("short:", job, dict(counts), flush=True)
     return counts, seconds
 
@@ -164,10 +188,15 @@ def faults(pool, cases):
     for (group, names), dtype in product(groups.items(), ("float64", "float32")):
         counts, seconds = zip(*pool.map(faults_of, product(names, [dtype])))
         total, n = sum(counts, Counter()), len(names)
-        rates = [f"{total['caught']} of {SEEDS * n}", *(f"{total[key]} of {3 * n}" for key in ("located", "named"))]
+        rates = [
+            f"{total['caught']} of {SEEDS * n}",
+            *(f"{total[key]} of {3 * n}" for key in ("located", "named")),
+        ]
         median = statistics.median(each for run in seconds for each in run)
         rows.append([f"{n} {group}", dtype, *rates, total["misnamed"], f"{median:.1f} s"])
-    table("Faults", ["faults", "dtype", "caught", "located", "named", "misnamed", "median run"], rows)
+    table(
+        "Faults", ["faults", "dtype", "caught", "located", "named", "misnamed", "median run"], rows
+    )
 
 
 if __name__ == "__main__":
@@ -177,6 +206,8 @@ if __name__ == "__main__":
     parser.add_argument("--cases", type=int, default=100_000, help="for each dtype")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()
-    with ProcessPoolExecutor(options.jobs, get_context("spawn")) as workers:  # JAX hangs after a fork
+    with ProcessPoolExecutor(
+        options.jobs, get_context("spawn")
+    ) as workers:  # JAX hangs after a fork
         for name in options.parts:
             parts[name](workers, options.cases)

@@ -27,7 +27,9 @@ BACKCHECK = [sys.executable, "-m", "backcheck"]
 CASE = {
     "format": 1,
     "dtype": "float64",
-    "layers": [{"weights": [[0.5, -1.0]], "biases": [0.25], "activation": "leaky_relu", "param": 0.3}],
+    "layers": [
+        {"weights": [[0.5, -1.0]], "biases": [0.25], "activation": "leaky_relu", "param": 0.3}
+    ],
     "loss": "huber",
     "loss_param": 1.5,
     "reduction": "sum",
@@ -47,7 +49,9 @@ def needs(present, what):
 def cli(*words, env=None):
     environment = os.environ | {"PYTHONPATH": str(TESTS), "PYTHONIOENCODING": "utf-8"} | (env or {})
     command = [*BACKCHECK, *map(str, words)]
-    return subprocess.run(command, capture_output=True, env=environment, encoding="utf-8", timeout=300)
+    return subprocess.run(
+        command, capture_output=True, env=environment, encoding="utf-8", timeout=300
+    )
 
 
 def cli_report(command, *words, env=None):
@@ -91,7 +95,9 @@ def scaled(candidate, error):
         result = candidate(case)
         first = result.weights[0]
         first = np.asarray(first.double() if hasattr(first, "detach") else first, float)
-        return replace(result, weights=[rounded(first * (1 + error), case.dtype), *result.weights[1:]])
+        return replace(
+            result, weights=[rounded(first * (1 + error), case.dtype), *result.weights[1:]]
+        )
 
     return redeclared(candidate, planted)
 
@@ -102,7 +108,10 @@ def planned_trials(candidate, seed, extreme=False):
     examiner = Examiner(partial(ask, candidate, 600), declaration)
     for recipe in plan(declaration, seed, extreme):
         trial = examiner.trial(build(recipe, declaration))
-        if trial and (trial.failed or (trial.passed and any(tells(trial.envelope, k) for k in trial.envelope.quick.f))):
+        if trial and (
+            trial.failed
+            or (trial.passed and any(tells(trial.envelope, k) for k in trial.envelope.quick.f))
+        ):
             yield trial
 
 
@@ -127,7 +136,11 @@ def large_case_verdict(shape, name, dtype, seed):
     (sizes, samples, hidden, kind), rng = LARGE_CASES[shape], np.random.default_rng(seed)
     x, y = rng.normal(size=(samples, sizes[0])), rng.normal(size=(samples, sizes[-1]))
     layers = [
-        backcheck.Layer(rng.normal(size=(n, m)) * (1.5 / m) ** 0.5, rng.normal(size=n) / 4, hidden[k % len(hidden)])
+        backcheck.Layer(
+            rng.normal(size=(n, m)) * (1.5 / m) ** 0.5,
+            rng.normal(size=n) / 4,
+            hidden[k % len(hidden)],
+        )
         for k, (m, n) in enumerate(zip(sizes, sizes[1:]))
     ]
     layers[-1].activation = "identity"

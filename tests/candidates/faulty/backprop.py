@@ -2,8 +2,9 @@
 
 from types import MappingProxyType
 
-import backcheck
 import numpy as np
+
+import backcheck
 
 from .activations import Activation
 from .losses import FUSED, PLAIN

@@ -1,0 +1,163 @@
+"""Shrinking, locating and naming, on faulty candidates written apart from the checker."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import backcheck
+from backcheck.properties.mistakes import LOWER_PRECISION, MISTAKES, NOT_CLEARED
+from candidates import faulty
+from support import checked, redeclared, scaled
+
+PLAIN = {"activations": ["identity", "tanh", "relu"], "losses": ["half_squared_error"]}
+RIGHT = faulty.make(None, **PLAIN)
+
+
+def message(report):
+    return " ".join(" ".join(failure.message.split()) for failure in report.failures)
+
+
+def test_every_mistake_has_a_faulty_candidate():
+    assert {*MISTAKES, LOWER_PRECISION.id, NOT_CLEARED.id} == set(faulty.CATALOGUE)
+
+
+@pytest.mark.parametrize("name", faulty.CATALOGUE)
+def test_mistakes_are_named_on_tiny_cases(name):
+    failures, fault = checked(faulty.make(name)).failures, faulty.CATALOGUE[name]
+    [named] = [failure for failure in failures if failure.mistake]
+    assert (named.mistake, named.equation) == (name, fault.equation)
+    assert named.case.parameters <= 12 and len(named.case.x) <= 2
+    assert {failure.equation for failure in failures} <= {
+        fault.equation,
+        fault.otherwise,
+        "non_finite",
+    }
+
+
+@pytest.mark.parametrize("name", faulty.UNCATALOGUED)
+def test_other_faults_are_located_and_not_named(name):
+    failures = checked(faulty.make(name), extreme=name in faulty.EXTREME).failures
+    assert {(f.equation, f.mistake) for f in failures} == {
+        (faulty.UNCATALOGUED[name].equation, None)
+    }
+
+
+@pytest.mark.parametrize(
+    "keys", [{"bias": False}, {"returns": "weights"}, {"sizes": [3, 4, 2]}, {"batch": [3, 3]}]
+)
+@pytest.mark.parametrize(
+    "name", ["missing_sum", "weight_gradient_from_z", "output_derivative_missing"]
+)
+def test_naming_under_narrow_declarations(name, keys):
+    assert [f.mistake for f in checked(faulty.make(name, **PLAIN | keys)).failures] == [name]
+
+
+@pytest.mark.parametrize("error", [1e-13, 1e-7, 0.1])
+def test_a_scaled_layer_is_located_and_not_named(error):
+    [failure] = checked(scaled(RIGHT, error)).failures
+    assert (failure.equation, failure.layer, failure.mistake) == ("weight_gradient", 1, None)
+
+
+def test_shrinking_ends_at_the_threshold():
+    [wide] = checked(faulty.make("hidden_scratch_holds_16")).failures
+    assert wide.case.sizes == [1, 17, 1] and "width 17" in wide.message
+    [many] = checked(faulty.make("samples_after_32_dropped")).failures
+    assert (many.case.sizes, len(many.case.x)) == ([1, 1], 33) and "33 samples" in many.message
+
+
+def test_shrinking_ends_on_plain_functions_and_numbers():
+    case = checked(faulty.make("sum_not_reset")).failures[0].case
+    assert case.names == ["identity", "identity", "half_squared_error"]
+    assert set(np.concatenate([backcheck.flatten(case), *case.x, *case.y])) <= {0, 1, -1, 0.5, 2}
+
+
+def test_a_failure_at_the_users_size_shrinks_to_a_small_one():
+    report = checked(faulty.make("missing_sum", **PLAIN), sizes=[784, 128, 10], batch=32)
+    assert report.failures[0].case.parameters <= 12 and report.cases == 1
+
+
+def test_distinct_faults_are_reported_once_each_with_the_features_that_pass():
+    keys = {
+        "activations": ["identity", "tanh", "selu", "hard_sigmoid"],
+        "losses": ["squared_error", "huber"],
+    }
+    parts = {
+        "hard_sigmoid": "hard_sigmoid_slope_one_fifth",
+        "selu": "selu_alpha_mistyped",
+        "huber": "huber_no_abs",
+    }
+    each = {feature: faulty.make(name, **keys) for feature, name in parts.items()}
+
+    def three_faults(case):
+        return next((each[name] for name in each if name in case.names), each["huber"])(case)
+
+    report = checked(redeclared(each["huber"], three_faults))
+    found = [(f.equation, f.mistake or "") for f in report.failures]
+    assert sorted(found) == [
+        ("forward", ""),
+        ("output_delta", ""),
+        ("output_delta", "huber_no_abs"),
+    ]
+    assert {name for name, verdict in report.features.items() if verdict == "fail"} == set(parts)
+
+
+def test_a_forward_fault_is_found_without_outputs():
+    inner = faulty.make(
+        "hard_sigmoid_slope_one_fifth",
+        activations=["identity", "hard_sigmoid"],
+        losses=["squared_error"],
+    )
+    [failure] = checked(
+        redeclared(inner, lambda case: replace(inner(case), outputs=None, loss=None))
+    ).failures
+    assert (failure.equation, failure.layer) == ("forward", 1)
+
+
+@pytest.mark.parametrize(
+    "reading, change",
+    [
+        ({"reduction": "mean"}, 'reduction="mean"'),
+        ({"reduction": "mean_outputs"}, 'reduction="mean_outputs"'),
+        ({"loss": "squared_error"}, 'losses=["squared_error"]'),
+        ({"loss": "squared_error", "reduction": "mean_all"}, 'and reduction="mean_all"'),
+        ({"learning_rate": 0.1}, 'returns="weights"'),
+        ({"dtype": "float32"}, 'dtype="float32"'),
+    ],
+)
+def test_conventions(reading, change):
+    report = checked(
+        redeclared(
+            RIGHT,
+            lambda case: backcheck.reference(replace(case, **reading)),
+            depth=[1, 3],
+            width=[1, 5],
+        ),
+        cases=30,
+    )
+    assert report.verdict == "fail" and len(report.failures) == 1
+    assert change in message(report) and "bug" not in message(report)
+
+
+def test_a_transposed_layout():
+    report = checked(
+        redeclared(RIGHT, lambda case: replace(r := RIGHT(case), weights=[w.T for w in r.weights]))
+    )
+    assert "dW.T" in message(report)
+
+
+def test_a_loss_that_contradicts_its_gradient_is_a_bug():
+    def averaged(case):
+        return replace(RIGHT(replace(case, reduction="mean")), loss=backcheck.reference(case).loss)
+
+    text = message(checked(redeclared(RIGHT, averaged, width=[1, 5]), cases=30))
+    assert "this is a bug" in text and "change the declaration" not in text
+
+
+def test_verify_locates_a_fault():
+    layers = [backcheck.Layer([[1, 2], [3, 4]], [0, 1], "identity")] * 2
+    case = backcheck.Case(layers, "half_squared_error", [[1, -2]], [[0, 0]])
+    with pytest.raises(backcheck.Failure) as caught:
+        backcheck.verify(case, faulty.make("weights_not_transposed")(case))
+    [failure] = caught.value.report.failures
+    assert (failure.equation, failure.layer, failure.mistake) == ("hidden_delta", 1, None)

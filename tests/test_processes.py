@@ -1,0 +1,191 @@
+"""Programs and Python candidates that misbehave."""
+
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import backcheck
+from candidates import faulty
+from support import BACKCHECK, TESTS, checked, cli, cli_report, misuse, redeclared
+
+PROGRAM = ["--", sys.executable, "-E", TESTS / "candidates/program.py"]
+
+
+def started():
+    return Path("pids").read_text().split()
+
+
+def none_survive():
+    time.sleep(0.3)
+    states = subprocess.run(
+        ["ps", "-o", "stat=", "-p", ",".join(started())], capture_output=True, text=True
+    )
+    return all(state.startswith("Z") for state in states.stdout.split())
+
+
+@pytest.mark.parametrize("mode", ["right", "chatty"])
+def test_a_correct_program_passes_whatever_it_logs(mode):
+    report = cli_report("check", "--seed", 0, *PROGRAM, mode)
+    assert (report["verdict"], report["cases"]) == ("pass", 200) and report["resolution"] < 1e-14
+
+
+def test_large_requests_and_replies_do_not_block():
+    assert (
+        cli_report("check", "--sizes", "400,300", "--batch", 2, "--cases", 2, *PROGRAM, "chatty")[
+            "verdict"
+        ]
+        == "pass"
+    )
+
+
+@pytest.mark.parametrize(
+    "mode, equation, words",
+    [
+        ("abort", "crash", "SIGABRT"),
+        ("abort", "crash", "| last words"),
+        ("abort", "crash", "3 samples"),
+        ("error", "crash", "<b>\\x1b[31mno</b>"),
+        ("shape", "shape", "biases of layer 1"),
+        ("typo", "shape", "nearest is 'outputs'"),
+        ("garbled", "shape", "not one line of JSON"),
+        ("null", "non_finite", "null"),
+        ("null_loss", "non_finite", "loss"),
+        ("nan", "non_finite", "loss"),
+        ("overflow", "non_finite", "loss"),
+    ],
+)
+def test_each_misbehaviour_has_its_failure(mode, equation, words):
+    [failure] = cli_report("check", "--seed", 0, "--cases", 20, *PROGRAM, mode)["failures"]
+    assert failure["equation"] == equation and words in failure["message"]
+    assert backcheck.Case.from_dict(failure["case"]).sizes == [1, 1]
+
+
+def test_a_program_that_always_hangs_is_asked_four_times():
+    [failure] = cli_report("check", "--timeout", 0.5, *PROGRAM, "hang")["failures"]
+    assert failure["equation"] == "timeout" and len(started()) <= 2 * 4 and none_survive()
+
+
+def test_an_endless_line_is_a_timeout():
+    assert (
+        cli_report("check", "--timeout", 0.3, *PROGRAM, "flood")["failures"][0]["equation"]
+        == "timeout"
+    )
+
+
+@pytest.mark.parametrize("mode, code", [("exit", 1), ("lingers", 0)])
+def test_no_process_is_left_behind(mode, code):
+    assert cli("check", "--cases", 5, *PROGRAM, mode).returncode == code and none_survive()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_no_process_is_left_after_an_interrupt(number):
+    def default_interrupt():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    run = subprocess.Popen(
+        [*BACKCHECK, "check", *PROGRAM, "hang"],
+        stderr=subprocess.PIPE,
+        preexec_fn=default_interrupt,
+    )
+    while not (Path("pids").exists() and started()):
+        time.sleep(0.05)
+    run.send_signal(number)
+    assert b"Traceback" not in run.communicate(timeout=30)[1]
+    assert run.returncode == 128 + number and none_survive()
+
+
+def test_a_program_that_declines_everything_is_inconclusive():
+    report = cli_report("check", *PROGRAM, "unsupported")
+    assert (report["verdict"], report["cases"], report["declined"]) == ("inconclusive", 0, 200)
+
+
+@pytest.mark.parametrize(
+    "mode, words", [("mute", "flushing"), ("later", "version 2"), ("misdeclared", "'dtype'")]
+)
+def test_a_bad_first_line_is_misuse(mode, words):
+    assert words in misuse("check", "--timeout", 1, *PROGRAM, mode)
+
+
+def write_candidate(statement):
+    Path("mine.py").write_text(
+        "import ctypes, os, sys, backcheck\n"
+        "from candidates import faulty\n"
+        "print('importing'); right = faulty.make(None)\n"
+        "@backcheck.candidate(activations=['tanh'], losses=['huber'])\n"
+        f"def mine(case):\n    {statement}\n    return right(case)\n"
+    )
+
+
+@pytest.mark.parametrize(
+    "statement, equations",
+    [
+        ("print('{'); os.write(1, b'\\xff'); os.system('echo out'); sys.stdin.read()", []),
+        ("1 / 0", ["crash"]),
+        ("sys.exit(0)", ["crash"]),
+        ("os._exit(0)", ["crash"]),
+        ("ctypes.string_at(0)", ["crash"]),
+        ("ctypes.PyDLL(None).sleep(600)", ["timeout"]),
+        ("return None", ["shape"]),
+    ],
+)
+def test_python_candidates_cannot_harm_the_command(statement, equations):
+    write_candidate(statement)
+    report = cli_report("check", "mine.py:mine", "--cases", 10, "--timeout", 1, "--no-corpus")
+    assert [failure["equation"] for failure in report["failures"]] == equations
+    assert [path.name for path in Path().iterdir()] == ["mine.py"]
+
+
+def spin(case):
+    while True:
+        try:
+            time.sleep(1)
+        except Exception:
+            continue
+
+
+@pytest.mark.parametrize(
+    "function, equation, words",
+    [(spin, "timeout", "in spin"), (lambda case: sys.exit(3), "crash", "SystemExit: 3")],
+)
+def test_hangs_and_exits_in_this_process(function, equation, words):
+    handler = signal.getsignal(signal.SIGALRM)
+    [failure] = checked(redeclared(faulty.make(None), function), timeout=0.1).failures
+    assert failure.equation == equation and words in failure.message
+    assert signal.getsignal(signal.SIGALRM) == handler and signal.getitimer(signal.ITIMER_REAL) == (
+        0,
+        0,
+    )
+
+
+@pytest.mark.parametrize(
+    "words, expected",
+    [
+        (["check"], "target"),
+        (["chek"], "chek"),
+        (["check", "absent.py"], "absent.py: no such file"),
+        (["check", "absent:mine"], "No module named 'absent'"),
+        (["check", "mine.py:mien"], "nearest is 'mine'"),
+        (["check", "mine.py:os"], "not a candidate"),
+        (["check", "mine.py"], "right, mine"),
+        (["check", "broken.py"], "line 2: importing it raised ZeroDivisionError"),
+        (["check", "--", "./absent"], "cannot run ./absent"),
+        (["check", "mine:mine", "--cases", "0"], "cases"),
+        (["check", "mine:mine", "--seed", "-1"], "seed"),
+        (["check", "mine:mine", "--timeout", "nan"], "timeout"),
+        (["check", "mine:mine", "--sizes", "3,x"], "784,128,10"),
+        (["check", "mine:mine", "--sizes", "100000,100000"], "past the limit"),
+        (["check", "mine:mine", "--batch", "1000000000"], "past the limit"),
+        (["check", "mine:mine", "--shard", "5/4"], "shard"),
+        (["check", "mine.py:mine", "--json", "mine.py"], "uses it"),
+        (["export", "-o", "suite", "--losses", "hubr"], "nearest is 'huber'"),
+        (["init", "pyton"], "nearest is 'python'"),
+    ],
+)
+def test_misuse_is_one_line(words, expected):
+    write_candidate("pass")
+    Path("broken.py").write_text("\n1 / 0")
+    assert expected in misuse(*words)

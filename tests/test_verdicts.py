@@ -1,0 +1,234 @@
+"""No false alarm, no false pass, and an honest account of a run's strength."""
+
+from dataclasses import replace
+from itertools import count, islice
+
+import numpy as np
+import pytest
+
+import backcheck
+from backcheck import Case, Layer, Result
+from backcheck.impl.case import REDUCTIONS
+from backcheck.impl.dtypes import FORMATS
+from backcheck.properties import diagnose
+from candidates import correct, faulty
+from support import (
+    LARGE_CASES,
+    checked,
+    large_case_verdict,
+    one_by_one,
+    planned_trials,
+    redeclared,
+    report_of,
+    scaled,
+)
+
+SHARPNESS = {"float64": 1e-14, "float32": 1.5e-6, "float16": 2e-2, "bfloat16": 0.15}
+PLAIN = {"activations": ["tanh", "relu"], "losses": ["half_squared_error"]}
+
+
+def verdict(case, result, **keys):
+    return report_of(backcheck.verify, case, result, **keys).verdict
+
+
+def is_caught(candidate, seed):
+    return any(trial.failed for trial in islice(planned_trials(candidate, seed), 200))
+
+
+@pytest.mark.parametrize("dtype", FORMATS)
+@pytest.mark.parametrize("name", correct.NAMES)
+def test_correct_code_passes(name, dtype):
+    seed = correct.NAMES.index(name)
+    report = checked(correct.make(name, dtype, reduction=REDUCTIONS[seed % 4]), seed=seed)
+    assert report.verdict == "pass", report
+    assert report.cases >= 198 and set(report.features.values()) == {"pass"}
+    assert report.not_covered == ["extreme values (--extreme)"]
+
+
+@pytest.mark.parametrize("shape", LARGE_CASES)
+def test_large_cases_pass(shape):
+    for name, dtype in [("sequential", "float32"), ("textbook", "float64"), ("mixed", "bfloat16")]:
+        assert large_case_verdict(shape, name, dtype, seed=0) == "pass"
+
+
+@pytest.mark.parametrize("dtype", FORMATS)
+def test_sharpness_and_resolution(dtype):
+    candidate = correct.make("textbook", dtype)
+    for seed in (1, 2):
+        report = checked(candidate, seed=seed)
+        assert report.resolution < report.entry_resolution
+        assert is_caught(scaled(candidate, SHARPNESS[dtype]), seed)
+        assert is_caught(scaled(candidate, 2 * report.resolution), seed)
+        assert not is_caught(scaled(candidate, report.resolution / 10), seed)
+
+
+@pytest.mark.parametrize("name", sorted({*faulty.CATALOGUE, *faulty.UNCATALOGUED} - faulty.EXTREME))
+def test_faults_are_caught_in_float32(name):
+    assert all(is_caught(faulty.make(name, "float32"), seed) for seed in (1, 2))
+
+
+def test_dropped_inputs_are_caught_in_bfloat16():
+    right = correct.make(
+        "mixed", "bfloat16", activations=["relu", "identity"], losses=["squared_error"], l2=False
+    )
+
+    def dropping(case):
+        case.layers[0].weights[:, 776:] = 0
+        result = right(case)
+        return Result(result.weights, result.biases)
+
+    keys = {"sizes": [784, 128, 10], "batch": 32, "cases": 4}
+    assert checked(right, **keys).verdict == "pass"
+    assert checked(redeclared(right, dropping), **keys).verdict == "fail"
+
+
+@pytest.mark.parametrize("dtype", FORMATS)
+def test_extreme_values(dtype):
+    report = checked(correct.make("fused", dtype), extreme=True)
+    assert report.verdict == "pass" and "extreme values" in report.covered, report
+    careless = correct.make("textbook", dtype, activations=["softplus"], losses=["squared_error"])
+    assert checked(careless, extreme=True).failures[0].equation == "non_finite"
+
+
+@pytest.mark.parametrize(
+    "spoil, equation",
+    [
+        (lambda r: replace(r, weights=[w * np.nan for w in r.weights]), "non_finite"),
+        (lambda r: replace(r, loss=np.inf), "non_finite"),
+        (lambda r: replace(r, biases=None), "shape"),
+        (lambda r: replace(r, biases=[b[:1] for b in r.biases]), "shape"),
+        (lambda r: replace(r, biases=[0.0]), "shape"),
+        (lambda r: replace(r, weights=[]), "shape"),
+        (lambda r: replace(r, weights=r.weights * 2), "shape"),
+        (lambda r: replace(r, weights=[w + 0j for w in r.weights]), "shape"),
+        (lambda r: replace(r, weights=[[["1"], ["1"]]]), "shape"),
+        (lambda r: replace(r, weights=[[[True], [True]]]), "shape"),
+        (lambda r: replace(r, weights=[[[1.0], []]]), "shape"),
+        (lambda r: replace(r, outputs=r.outputs[0]), "shape"),
+        (lambda r: (r.weights, r.biases), "shape"),
+        (lambda r: replace(r, input_gradient=-r.input_gradient), "input_gradient"),
+    ],
+)
+def test_malformed_results_never_pass(spoil, equation):
+    case = Case([Layer([[1], [1]], [0, 0], "identity")], "half_squared_error", [[1]], [[0, 0]])
+    [failure] = report_of(backcheck.verify, case, spoil(backcheck.reference(case))).failures
+    assert failure.equation == equation
+
+
+def test_array_kinds_are_accepted():
+    import jax.numpy as jnp
+    import torch
+
+    case = Case(
+        [Layer([[1], [2]], [0, 0], "identity")], "squared_error", [[1]], [[0, 0]], dtype="bfloat16"
+    )
+    w, b = [[2.0], [4.0]], [2.0, 4.0]
+    kinds = [list, np.array, jnp.array, lambda v: jnp.array(v, jnp.bfloat16)]
+    kinds += [lambda v: torch.tensor(v, dtype=torch.bfloat16, requires_grad=True)]
+    for kind in kinds:
+        for bias in (b, [b], w):
+            assert verdict(case, Result([kind(w)], [kind(bias)], loss=5)) == "pass"
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "bfloat16"])
+@pytest.mark.parametrize(
+    "case, right, wrong",
+    [
+        ({"activation": "relu", "b": -1, "y": -1}, [0, 0.5, 1], [-0.25, 1.25, np.nan]),
+        ({"activation": "hard_tanh", "y": 0}, [0, 1], [-0.25, 1.25]),
+        ({"loss": "absolute_error", "y": 1}, [-1, 0, 1], [-1.5, 1.5]),
+        ({"loss": "hinge", "y": 1}, [-1, 0], [-1.25, 0.25]),
+    ],
+)
+def test_any_slope_between_the_sides_of_a_kink(dtype, case, right, wrong):
+    verdicts = [
+        verdict(one_by_one(**case, dtype=dtype), Result([[[g]]], [[g]])) for g in right + wrong
+    ]
+    assert verdicts == ["pass"] * len(right) + ["fail"] * len(wrong)
+
+
+def test_a_bad_slope_exactly_at_a_kink_is_caught():
+    def at_zero(case):
+        z = case.x @ case.layers[0].weights.T + case.layers[0].biases
+        delta = (np.maximum(z, 0) - case.y) * np.heaviside(z, 2)
+        return Result([delta.T @ case.x], [delta.sum(axis=0)])
+
+    candidate = backcheck.candidate(
+        activations=["relu"], losses=["half_squared_error"], depth=[1, 1]
+    )(at_zero)
+    assert checked(candidate).failures[0].equation == "output_delta"
+
+
+def test_the_verdict_in_saturation_rests_on_the_true_gradient():
+    for z, y, true in ((40, 0, 1), (-30, 1, -1)):
+        case = one_by_one("sigmoid", "binary_cross_entropy", w=z, y=y)
+        assert [verdict(case, Result([[[g]]], [[g]])) for g in (true, 0, 0.9 * true)] == [
+            "pass",
+            "fail",
+            "fail",
+        ]
+
+
+def test_a_case_that_cannot_tell_is_inconclusive():
+    assert verdict(one_by_one("relu", w=-1), Result([[[0]]], [[0]])) == "inconclusive"
+    assert verdict(one_by_one("exp", w=900), Result([[[1e300]]], [[1e300]])) == "inconclusive"
+    assert (
+        verdict(one_by_one(w=300, x=300, dtype="float16"), Result([[[np.inf]]], [[np.inf]]))
+        == "inconclusive"
+    )
+    assert verdict(one_by_one(x=0, b=1), Result([[[0]]], [[1]])) == "pass"
+
+
+@pytest.mark.parametrize(
+    "declines, expected",
+    [
+        (lambda case: True, "inconclusive"),
+        (lambda case: "relu" in case.names, "inconclusive"),
+        (lambda case: len(case.layers) > 1, "inconclusive"),
+        (lambda case: len(case.x) != 2, "inconclusive"),
+        (lambda case: 1 in case.sizes, "pass"),
+    ],
+)
+def test_declining(declines, expected):
+    def picky(case):
+        if declines(case):
+            raise backcheck.Unsupported("not today")
+        return right(case)
+
+    right = faulty.make(None, **PLAIN)
+    report = checked(redeclared(right, picky))
+    assert report.verdict == expected and report.declined > 0
+    assert report.cases + report.declined + report.unjudged == 200
+
+
+def test_a_tolerance_that_hides_everything_is_no_pass():
+    assert (
+        checked(
+            faulty.make(
+                "sign_reversed", activations=["tanh"], losses=["huber"], activation_error=100
+            )
+        ).verdict
+        == "inconclusive"
+    )
+    steps = faulty.make(None, "float32", **PLAIN, returns="weights", learning_rate=[0, 1e-14])
+    assert checked(steps, cases=20).verdict == "inconclusive"
+
+
+def test_too_few_cases_for_the_declaration_is_no_pass():
+    assert checked(faulty.make(None), cases=3).verdict == "inconclusive"
+
+
+def test_a_failure_that_the_loops_do_not_confirm_is_inconclusive(monkeypatch):
+    monkeypatch.setattr(diagnose, "high_precision", faulty.make("sign_reversed"))
+    assert checked(faulty.make("sign_reversed", **PLAIN), cases=5).verdict == "inconclusive"
+
+
+def test_adding_in_another_order_each_call_is_no_fault_of_state():
+    right, calls = correct.make("sequential", "float32", **PLAIN), count()
+
+    def shuffling(case):
+        order = np.random.default_rng(next(calls)).permutation(len(case.x))
+        result = right(replace(case, x=case.x[order], y=case.y[order]))
+        return Result(result.weights, result.biases)
+
+    assert checked(redeclared(right, shuffling)).verdict == "pass"
