@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -85,6 +85,11 @@ class Report:
         keys += ["doubts", "notes", "repeat", *["oracles"] * (self.oracles is not None)]
         failures = [finding.to_dict() for finding in self.failures]
         return {"format": 1, **{key: getattr(self, key) for key in keys}, "failures": failures}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the live parts, so that a report or a failure can leave a worker process."""
+        failures = [replace(finding, trial=None) for finding in self.failures]
+        return vars(self) | {"_resolution": self._resolution, "measure": None, "failures": failures}
 
     def __str__(self) -> str:
         from backcheck.views.terminal import lines_of

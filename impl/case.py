@@ -159,13 +159,14 @@ def count_parameters(sizes: Sequence[int]) -> int:
 
 
 def check_limits(sizes: Sequence[int], samples: int) -> None:
-    for count, limit, what in (
-        (len(sizes) - 1, MAX_LAYERS, "layers"),
-        (count_parameters(sizes), MAX_PARAMETERS, "parameters"),
-        (samples * sum(sizes), MAX_VALUES, "values (samples times units)"),
-    ):
-        if count > limit:
-            raise Misuse(f"sizes: {count:,} {what} are past the limit of {limit:,}")
+    check_limit(len(sizes) - 1, MAX_LAYERS, "layers")
+    check_limit(count_parameters(sizes), MAX_PARAMETERS, "parameters")
+    check_limit(samples * sum(sizes), MAX_VALUES, "values (samples times units)")
+
+
+def check_limit(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise Misuse(f"sizes: {count:,} {what} are past the limit of {limit:,}")
 
 
 def checked_param(value: object, function: Function, place: str) -> float | None:

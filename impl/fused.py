@@ -16,7 +16,8 @@ def _winner(m: Maths, a: Number) -> tuple[Number, Number]:
 
 def _without(m: Maths, wins: Number, q: Number) -> Number:
     """Logits, with the winner's too low to count."""
-    return m.if_positive(wins, -m.largest(-q) - 1000, q)
+    least = -m.largest(-q)
+    return m.if_positive(wins, least - abs(least) - 1000, q)
 
 
 def _softmax_binary(m: Maths, q: Number, y: Number, p: None) -> Number:

@@ -53,7 +53,8 @@ def near_kink(f: Bound, z: Array, reach: Array, *y: Array) -> Array:
 def _straddles(f: Bound, points: Array, *y: Array) -> Array:
     # Three points are on one side of a kink only if the signs of its test add up to ±3.
     sides = [abs(np.add.reduce(np.sign(test))) < 3 for test in f.kinks(points, *y)]
-    return reduce(np.logical_or, sides)
+    straddled: Array = reduce(np.logical_or, sides)
+    return straddled
 
 
 def _elementwise(f: Bound, z: Uncertain, *y: Array) -> Applied:
@@ -72,7 +73,12 @@ def _elementwise(f: Bound, z: Uncertain, *y: Array) -> Applied:
 
     slack = None
     if f.function.kinks and np.count_nonzero(near := _straddles(f, points, *y)):
-        low, high = slopes.min(axis=0), slopes.max(axis=0)
+        # A side's slope may go on growing up to the kink, as it does further out.
+        further = f.prime(z.value + 3 * reach * _SIDES, *y)
+        limits = np.concatenate(
+            [slopes, np.where(np.isfinite(further), 2 * slopes - further, slopes)]
+        )
+        low, high = limits.min(axis=0), limits.max(axis=0)
         slope, slack = np.where(near, (low + high) / 2, slope), np.where(near, (high - low) / 2, 0)
         change, steepest = np.where(near, 0, change), np.where(near, abs(slope) + slack, steepest)
     prime = z.then(slope, slope_units, (z, change / reach))

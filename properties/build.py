@@ -191,7 +191,7 @@ def _layer(
     fit = 1 / np.maximum(1, np.maximum(q.max(axis=0) / high, q.min(axis=0) / low))
     w *= (gain * fit)[:, None]
     layer = Layer(rounded(w, dtype), rounded(b * fit, dtype), name, f.p)
-    del w  # it may be most of the memory in use
+    del w  # the layer has its own copy, and this one may be most of the memory in use
     for _ in range(5):
         pre_activation, stuck = _clear_of_kinks(rng, layer, f, r, declaration)
         if not len(stuck) or not declaration.bias:
@@ -203,10 +203,14 @@ def _layer(
 def _saturate(
     rng: np.random.Generator, n: int, low: float, high: float, last: bool
 ) -> tuple[Array, Array]:
-    """Some units and their levels: one at each end of the range, and others along the way."""
-    count = min(n if last else n - 1, max(3 - (n < 4), n // 3))
+    """Some units and their levels: one at each end of the range, and others along the way.
+
+    A guard that sets in too early is wrong only over a stretch, so the levels leave no wide gap.
+    """
+    count = min(n if last else n - 1, max(3 - (n < 4), n * 5 // 6))
     ends = rng.permutation([low, high]) * rng.uniform(0.93, 1)
-    between = rng.choice([low, high], n) * rng.uniform(0.15, 0.9, n)
+    rungs = 6.0 ** -((np.arange(n) // 2 + rng.random()) / max(1, (count - 1) // 2))
+    between = np.resize(rng.permutation([low, high]), n) * rungs * 0.9
     return rng.permutation(n)[:count], np.concatenate([ends, between])[:count]
 
 

@@ -39,7 +39,7 @@ def convention(evidence: Evidence) -> Convention | None:
         if evidence.supports(gradients if about_gradients else loss):
             has_loss = Part("loss") in small.answer
             loss_fits = all(map(loss, [small, *evidence.alike])) if has_loss else None
-            return Convention(change, about_gradients, loss_fits)
+            return Convention(change, about_gradients or evidence.supports(gradients), loss_fits)
     return None
 
 

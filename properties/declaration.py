@@ -7,7 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from backcheck.impl.case import REDUCTIONS, Case, check_limits, checked_param
+from backcheck.impl.case import (
+    MAX_LAYERS,
+    REDUCTIONS,
+    Case,
+    check_limit,
+    check_limits,
+    checked_param,
+)
 from backcheck.impl.formula import definitions, tables
 from backcheck.impl.misuse import Misuse, brief, flag, one_of, real, record, whole
 from backcheck.impl.table import ACTIVATIONS, LOSSES, Function
@@ -113,7 +120,7 @@ class Declaration:
         """Why the case lies outside the declaration, if it does."""
         pairs = [(layer.activation, layer.param) for layer in case.layers]
         shared = {None: [], "hidden": pairs[:-1], "all": pairs}[self.same_activation]
-        rate, hot = case.learning_rate, case.y == 1
+        rate = case.learning_rate
         checks = {
             "dtype": case.dtype == self.precision.dtype,
             "reduction": case.reduction == self.reduction,
@@ -130,13 +137,17 @@ class Declaration:
             "l2": self.l2 or not case.l2,
             "returns": (rate is None) == (self.rates is None),
             "learning_rate": not (rate and self.rates) or self.rates[0] <= rate <= self.rates[1],
-            "targets": not self.one_hot
-            or (
-                (hot | (case.y == (-1 if case.loss == "hinge" else 0))).all()
-                and (hot.shape[1] == 1 or (hot.sum(axis=1) == 1).all())
-            ),
+            "targets": not self.one_hot or self._holds_labels(case),
         }
         return next((key for key, met in checks.items() if not met), None)
+
+    def _holds_labels(self, case: Case) -> bool:
+        """A single output holds the class itself, but only where no more are allowed."""
+        hot, cold = case.y == 1, case.y == (-1 if case.loss == "hinge" else 0)
+        single = self.span(-1, -1).high == 1
+        return bool(
+            (hot | cold).all() and (single or (cold.any() and (hot.sum(axis=1) == 1).all()))
+        )
 
     def _size_objection(self, sizes: Sequence[int]) -> str | None:
         T = len(sizes) - 1
@@ -165,10 +176,8 @@ class Declaration:
 
     def _reachable(self) -> "Declaration":
         T, most = self.depth.low, self.span(-1, -1).high or 2
-        check_limits(
-            [T] * (T + 1) if T > 10**4 else [self.span(k, T).low for k in range(T + 1)],
-            self.batch.low,
-        )
+        check_limit(T, MAX_LAYERS, "layers")
+        check_limits([self.span(k, T).low for k in range(T + 1)], self.batch.low)
         endings = tuple(
             (f, L)
             for f, L in self.endings

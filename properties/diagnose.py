@@ -59,6 +59,15 @@ def diagnose(trial: Trial, symptom: Symptom, examiner: Examiner, known: Sequence
     return fault
 
 
+def name_apart(fault: Fault, examiner: Examiner, faulty: set[str]) -> None:
+    """Try again to name a fault, without the `faulty` functions that spoilt the evidence."""
+    avoid = faulty - set(fault.trial.case.names)
+    if avoid and not fault.names and fault.equation.endswith("_delta"):
+        evidence = Evidence(fault.trial, Symptom(fault.equation, fault.layer), examiner, avoid)
+        if names := naming.names(evidence):
+            fault.names, fault.remarks = names, []
+
+
 class _Search:
     def __init__(
         self, trial: Trial, symptom: Symptom, examiner: Examiner, known: Sequence[Fault]

@@ -1,9 +1,11 @@
 """Fresh, general cases, on which an explanation of a small case must hold as well."""
 
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import cached_property
+
+import numpy as np
 
 from backcheck.oracles.envelope import Envelope, Part
 from backcheck.properties.answers import Answer
@@ -36,8 +38,11 @@ _SHAPES = (
 
 
 class Evidence:
-    def __init__(self, small: Trial, symptom: Symptom, examiner: Examiner) -> None:
-        self.small, self.symptom, self.examiner = small, symptom, examiner
+    def __init__(
+        self, small: Trial, symptom: Symptom, examiner: Examiner, avoid: Collection[str] = ()
+    ) -> None:
+        """`avoid` has the functions that are known to have faults of their own."""
+        self.small, self.symptom, self.examiner, self.avoid = small, symptom, examiner, avoid
 
     @cached_property
     def alike(self) -> list[Trial]:
@@ -70,6 +75,16 @@ class Evidence:
     def fits(self, envelope: Envelope, answer: Answer) -> bool:
         return judged(envelope, self.matters(answer)).passed
 
+    def nudged(self, trial: Trial, by: float) -> Trial | None:
+        """The trial again, with each weight and input changed by about that share of itself."""
+        case, rng = trial.case, np.random.default_rng(0)
+        x, *weights = (
+            array * rng.uniform(1 - by, 1 + by, array.shape)
+            for array in (case.x, *(layer.weights for layer in case.layers))
+        )
+        layers = [replace(layer, weights=w) for layer, w in zip(case.layers, weights)]
+        return self.examiner.trial(self.examiner.envelope(replace(case, x=x, layers=layers)))
+
     def _trials(self, own_functions: bool) -> Iterator[Trial]:
         declaration, small = self.examiner.declaration, self.small.case
         budget, rng = Budget(self.examiner, len(_SHAPES), 10), random.Random(0)
@@ -95,13 +110,16 @@ class Evidence:
         def declared(used: Choice, choices: list[Choice]) -> list[Choice]:
             return [f for f in choices if f.admits(used.name, used.param)]
 
+        def sound(choices: list[Choice]) -> list[Choice]:
+            return [f for f in choices if f.name not in self.avoid] or choices
+
         *_, last = recipe.activations
         [loss, *_] = declared(recipe.loss, [L for _, L in declaration.endings])
-        outputs = [f for f, L in declaration.endings if L == loss]
-        output = declared(last, outputs)[0] if own_functions else rng.choice(outputs)
+        outputs = [f for f, L in declaration.endings if loss == L]
+        output = declared(last, outputs)[0] if own_functions else rng.choice(sound(outputs))
         allowed = declaration.hidden_for(output)
         own = [f for used in recipe.activations for f in declared(used, allowed)]
-        pool = own if own_functions and own else allowed
+        pool = own if own_functions and own else sound(allowed)
         depth = declaration.depth.fit(depth) if pool else 1
         hidden = [rng.choice(pool) for _ in range(depth - 1)]
         if declaration.same_activation:

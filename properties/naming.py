@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backcheck.impl.dtypes import FORMATS, rounded
+from backcheck.impl.dtypes import FORMATS, Array
 from backcheck.oracles.envelope import Envelope, Part, Steps
 from backcheck.oracles.noise import SPREADS, Precision
 from backcheck.properties.compare import excess
@@ -108,21 +108,28 @@ def _within(evidence: Evidence, precision: Precision, trial: Trial) -> bool:
 
 
 def _is_rounding(evidence: Evidence, dtype: str) -> bool:
-    """Any small fault lies inside a wider envelope. Rounding is everywhere, and has no sign."""
+    """Any small fault lies inside a wider envelope. But rounding is everywhere, and is noise:
+    a slight change of the case gives other errors, where a wrong formula gives nearly the same.
+    """
     trials = [*evidence.alike, *evidence.others]
-    gradients = [(trial, part) for trial in trials for part in trial.answer if part.layer]
-    if all((rounded(t.answer[part], dtype) == t.answer[part]).all() for t, part in gradients):
-        return True
-    if sum(part in trial.wrong for trial, part in gradients) < 0.8 * len(gradients):
+    wrong = [part in trial.wrong for trial in trials for part in trial.answer if part.layer]
+    if np.mean(wrong) < 0.8:
         return False
-    expected = np.concatenate(
-        [t.envelope.as_returned(part).expected.ravel() for t, part in gradients]
-    )
-    error = np.concatenate([t.answer[part].ravel() for t, part in gradients]) - expected
-    error, expected = error[expected != 0], expected[expected != 0]
-    typical = np.median(abs(error / expected)) / FORMATS[dtype].u
-    signs = (np.mean(error > 0) - np.mean(error < 0), np.mean(np.sign(error * expected)))
-    return bool(0.02 < typical < 20 and max(map(abs, signs)) < 0.6)
+    pairs = [(trial, evidence.nudged(trial, 4 * FORMATS[dtype].u)) for trial in evidence.alike]
+    errors = [[_errors(a), _errors(b)] for a, b in pairs if b and b.answer]
+    before, after = np.concatenate([np.empty((2, 0)), *errors], axis=1)
+    moved = abs(after - before) > np.maximum(abs(before), abs(after)) / 3
+    return bool(moved.sum() > np.count_nonzero(before) / 2)
+
+
+def _errors(trial: Trial) -> Array:
+    """Of the gradients, with 0 for each entry that is right."""
+    bands = {part: trial.envelope.as_returned(part) for part in trial.answer if part.layer}
+    errors = [
+        np.where(excess(trial.answer[part], band) > 1, trial.answer[part] - band.expected, 0)
+        for part, band in bands.items()
+    ]
+    return np.concatenate(errors, None)
 
 
 def transposed(trial: Trial) -> list[Name]:

@@ -58,8 +58,10 @@ def plan(declaration: Declaration, seed: int, extreme: bool = False) -> Iterator
     sizes, samples = [1, 1], 1
     for index in count():
         L = dealer.deal("losses", losses, rarest=True)
-        output = dealer.deal(("outputs", L), outputs[L], rarest=True)
         style, soft = dealer.deal(("styles", L), styles)
+        # A cross-entropy has two outputs, and each of them must be met in saturation.
+        deck = ("outputs", L, style == "saturated" and len(outputs[L]) == 2)
+        output = dealer.deal(deck, outputs[L], rarest=True)
         if index % 20 != 1:  # else the same shape again, with other numbers
             shape = dealer.deal("shapes", shapes)
             sizes, samples = _dimensions(dealer.random, shape, style, declaration)
@@ -97,6 +99,8 @@ def _dimensions(
     # A unit that is saturated or on a kink needs ordinary neighbours to carry the gradient.
     least = 3 if style in ("saturated", "kinks", "extreme") or depth > 4 else 1
     sizes = [rng.randint(least, 6) for _ in range(depth + 1)]
+    if style == "saturated" and depth < 5:  # room for units all along the range
+        sizes[1:-1] = [rng.randint(11, 14) for _ in sizes[1:-1]]
     samples = rng.choice([1, 1, 2, 3, 4, 5])
     if kind in ("inputs", "width", "outputs"):
         sizes[

@@ -11,7 +11,7 @@ from backcheck.properties import state
 from backcheck.properties.build import LARGE, Recipe, build, fitted
 from backcheck.properties.coverage import Coverage
 from backcheck.properties.declaration import Choice, Declaration
-from backcheck.properties.diagnose import confirmed, diagnose, diagnose_state
+from backcheck.properties.diagnose import confirmed, diagnose, diagnose_state, name_apart
 from backcheck.properties.edits import plainest, plainness
 from backcheck.properties.faults import Fault, Needs
 from backcheck.properties.locate import symptoms
@@ -24,7 +24,7 @@ _ONE_CAUSE = 4  # unnamed faults of one equation, from which they are taken to s
 
 class Search:
     def __init__(self, examiner: Examiner, declaration: Declaration) -> None:
-        """The run's `declaration` may be narrower than the examiner's, within which faults shrink."""
+        """The run's `declaration` may be narrower than the examiner's, which bounds shrinking."""
         self.examiner, self.declaration = examiner, declaration
         self.coverage = Coverage(self.declaration)
         self.diagnosed: list[Fault] = []  # with the same fault more than once, if it was met anew
@@ -117,8 +117,14 @@ class Search:
             else:
                 self.counts["unconfirmed"] += 1
 
+    @property
+    def blamed(self) -> set[str]:
+        return {name for fault in self.diagnosed for name in fault.needs.functions}
+
     def faults(self) -> list[Fault]:
         """Each distinct fault once, on its smallest case, in the order of the equations."""
+        for fault in () if self.stopped else self.diagnosed:
+            name_apart(fault, self.examiner, self.blamed)
         unnamed = Counter(
             equation
             for equation, _ in {
@@ -130,14 +136,16 @@ class Search:
             if any(later.covers(fault) for later in self.diagnosed[n + 1 :]):
                 continue
             convention = fault.convention and fault.convention.change
+            agreed = fault.convention and fault.convention.loss and fault.convention.gradients
             own = (fault.equation, unnamed[fault.equation] >= _ONE_CAUSE or fault.needs.functions)
-            groups.setdefault(fault.mistake or convention or own, []).append(fault)
+            groups.setdefault(
+                convention if agreed else fault.mistake or convention or own, []
+            ).append(fault)
         return sorted(map(_merged, groups.values()), key=lambda fault: fault.order)
 
     def features(self) -> dict[str, str]:
         """For each activation and loss: pass, fail, or not judged."""
-        blamed = {name for fault in self.diagnosed for name in fault.needs.functions}
-        verdicts = {}
+        blamed, verdicts = self.blamed, {}
         for name in [*self.declaration.activations, *self.declaration.losses]:
             verdict = "pass" if self.coverage.functions[name] else "not judged"
             if name in blamed:
@@ -193,4 +201,5 @@ def _merged(group: list[Fault]) -> Fault:
     first = min(group, key=lambda fault: (not fault.trial.answer, fault.order))
     elsewhere = {name for fault in group for name in fault.needs.functions} - first.needs.functions
     remark = [f"It also shows with {', '.join(sorted(elsewhere))}."] * bool(elsewhere)
-    return replace(first, remarks=first.remarks + remark)
+    names = first.names or max((fault.names for fault in group), key=len)
+    return replace(first, names=names, remarks=first.remarks + remark)

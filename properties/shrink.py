@@ -145,7 +145,7 @@ class _Shrinker:
 
     def drop_layers(self) -> bool:
         case, envelope, T = self.case, self.best.envelope, len(self.case.layers)
-        if T <= self.declaration.depth.low:
+        if self.declaration.depth.low >= T:
             return False
         if any(
             self.attempt(partial(edits.from_layer, envelope, self.declaration, k))

@@ -19,7 +19,7 @@ _STYLES = ("plain", "wide", "saturated", "far", "zeros", "equal")
 @st.composite
 def recipes(draw: st.DrawFn, declaration: Declaration) -> Recipe:
     loss = draw(st.sampled_from(list(dict.fromkeys(L for _, L in declaration.endings))))
-    output = draw(st.sampled_from([f for f, L in declaration.endings if L == loss]))
+    output = draw(st.sampled_from([f for f, L in declaration.endings if loss == L]))
     depth = declaration.depth.fit(draw(st.integers(1, 5))) if declaration.hidden_for(output) else 1
     hidden = [draw(st.sampled_from(declaration.hidden_for(output, k))) for k in range(1, depth)]
     recipe = Recipe(

@@ -54,7 +54,7 @@ def test_keys_hold_in_a_run_and_while_shrinking(keys, holds):
         inner, seen = faulty.make(fault, **BASE | keys), []
         report = checked(
             redeclared(inner, lambda case: (seen.append(case.copy()), inner(case))[1]), cases=60
-        )  # noqa: B023
+        )
         assert report.verdict == expected, report
         assert len(seen) >= 60 and all(map(holds, seen))
 

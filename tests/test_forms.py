@@ -26,7 +26,8 @@ def spreads_used(name, dtype, activation, loss, y):
     layers = [Layer(np.ones((1, 1)), np.zeros(1), activation)]
     case = Case(layers, loss, z, y(rounded(z, dtype).astype(float)), dtype=dtype)
     envelope, answer = Envelope(case, precision), read(case, correct.make(name, dtype)(case.copy()))
-    smooth = ~near_kink(envelope.quick.f[1], z, 0.05 + abs(z) / 16)
+    f = envelope.quick.f[1]
+    smooth = ~near_kink(f, z, 0.05 + abs(z) / 16) if f.function.kinks else np.full(z.shape, True)
     assert smooth.mean() > 0.7
     parts = (Part("outputs"), Part("input_gradient"))
     return SPREADS * max(excess(answer[p], envelope.whole(p))[smooth].max() for p in parts)

@@ -147,6 +147,15 @@ def test_any_slope_between_the_sides_of_a_kink(dtype, case, right, wrong):
     assert verdicts == ["pass"] * len(right) + ["fail"] * len(wrong)
 
 
+@pytest.mark.parametrize("dtype", FORMATS)
+def test_the_limit_of_a_curved_side_is_a_right_slope_at_a_kink(dtype):
+    # q = 0 by cancellation, so it is unsure, and the left side is steepest at the kink itself.
+    layer = Layer([[32, -32]], [0], "elu", 2.0)
+    case = Case([layer], "absolute_error", [[1, 1]], [[-64]], dtype=dtype)
+    verdicts = [verdict(case, Result([[[g, g]]], [[g]])) for g in (1, 2, 6)]
+    assert verdicts == ["pass", "pass", "fail"]
+
+
 def test_a_bad_slope_exactly_at_a_kink_is_caught():
     def at_zero(case):
         z = case.x @ case.layers[0].weights.T + case.layers[0].biases
@@ -160,7 +169,7 @@ def test_a_bad_slope_exactly_at_a_kink_is_caught():
 
 
 def test_the_verdict_in_saturation_rests_on_the_true_gradient():
-    for z, y, true in ((40, 0, 1), (-30, 1, -1)):
+    for z, y, true in ((40, 0, 1), (-40, 1, -1)):
         case = one_by_one("sigmoid", "binary_cross_entropy", w=z, y=y)
         assert [verdict(case, Result([[[g]]], [[g]])) for g in (true, 0, 0.9 * true)] == [
             "pass",
