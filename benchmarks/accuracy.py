@@ -70,7 +70,7 @@ def smallest_caught(catches):
 
 
 def peers_of(dtype):
-    """The same cases for every tool: small enough for gradcheck, and off kinks, where none agree."""
+    """The same cases for each tool: small enough for gradcheck, and off kinks."""
     from peers import PEERS
 
     import backcheck
@@ -206,8 +206,7 @@ if __name__ == "__main__":
     parser.add_argument("--cases", type=int, default=100_000, help="for each dtype")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()
-    with ProcessPoolExecutor(
-        options.jobs, get_context("spawn")
-    ) as workers:  # JAX hangs after a fork
+    # JAX hangs after a fork.
+    with ProcessPoolExecutor(options.jobs, get_context("spawn")) as workers:
         for name in options.parts:
             parts[name](workers, options.cases)

@@ -61,9 +61,8 @@ def check(
         corpus=corpus,
     )
     name = candidate.__name__
-    report, _ = run(
-        name, partial(ask, candidate, real(timeout, "timeout", 1e-3)), declaration, options
-    )
+    timed = partial(ask, candidate, real(timeout, "timeout", 1e-3))
+    report, _ = run(name, timed, declaration, options)
 
     test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0]
     if given and test:
@@ -90,7 +89,7 @@ def features(candidate: Candidate, xfail: Collection[str] = ()) -> list[Any]:
     import pytest
 
     declaration, parameters = marked(candidate).declaration, []
-    names = [*declaration.activations, *declaration.losses]
+    names = declaration.functions
     faulty = frozenset(one_of(name, names, "xfail") for name in xfail)
     known = pytest.mark.xfail(strict=True, raises=Failure, reason="a known fault")
     for feature in map(Feature, names):
@@ -103,7 +102,7 @@ def features(candidate: Candidate, xfail: Collection[str] = ()) -> list[Any]:
 
 def _only(declaration: Declaration, name: str) -> Declaration:
     """One function in each place where it may stand, among the plainest of the others."""
-    one_of(name, [*declaration.activations, *declaration.losses], "only")
+    one_of(name, declaration.functions, "only")
     avoid: frozenset[str] = getattr(name, "avoid", frozenset())
 
     def cost(choices: Sequence[Choice]) -> int:

@@ -31,6 +31,12 @@ from backcheck.views.console import publish, show
 from backcheck.views.text import count, plain
 from backcheck.views.worked import worked
 
+# The options that a command which repeats a run must give again.
+_REPEATED = (
+    *("cases", "sizes", "batch", "extreme", "shard"),
+    *("suite", "baseline", "timeout", "corpus", "no_corpus"),
+)
+
 
 def check(
     process: Process,
@@ -41,12 +47,8 @@ def check(
     junit: str | None,
     **given: Any,
 ) -> int:
-    started, suite, baseline, shard = (
-        time.monotonic(),
-        given["suite"],
-        given["baseline"],
-        given["shard"],
-    )
+    started = time.monotonic()
+    suite, baseline, shard = given["suite"], given["baseline"], given["shard"]
     _check_outputs(process, target, [json, html, junit], [suite, baseline])
     if suite and baseline:
         raise Misuse("give --suite or --baseline, not both")
@@ -88,18 +90,7 @@ def _run(process: Process, target: str | None, options: Options, given: dict[str
         "corpus": options.corpus != ".backcheck" and options.corpus,
         "timeout": process.timeout != 30 and f"{process.timeout:g}",
     }
-    for key in (
-        "cases",
-        "sizes",
-        "batch",
-        "extreme",
-        "shard",
-        "suite",
-        "baseline",
-        "timeout",
-        "corpus",
-        "no_corpus",
-    ):
+    for key in _REPEATED:
         if value := values.get(key):
             words += [f"--{key.replace('_', '-')}", *[str(value)] * (value is not True)]
     report.repeat = shlex.join(
@@ -130,16 +121,17 @@ def record(
     process: Process, target: str | None, *, output: str, json: str | None, **given: Any
 ) -> int:
     _check_outputs(process, target, [output, json], [])
-    options, unsteady = _options(given), []
+    options, steady = _options(given), True
 
     def keep(trial: Trial) -> None:
+        nonlocal steady
         if trial.passed:
             add(trial.case, trial.answer)
-            unsteady.extend([trial.case] * (not unsteady and not _repeats(process, trial)))
+            steady = steady and _repeats(process, trial)
 
     with suppress(_NotRecorded), Baseline.writer(output, process.declaration, options.seed) as add:
         report = _run(process, target, replace(options, observe=keep), given)
-        if unsteady:
+        if not steady:
             report.doubts.append("Its bits change from call to call, so no baseline could hold.")
         if report.verdict != "pass":
             raise _NotRecorded
@@ -208,9 +200,8 @@ def explain(process: Process | None, *, path: str, notation: str, oracles: bool,
     if process and (trial := Examiner(process.ask, process.declaration).trial(envelope)):
         yours, code = trial.answer, 1 if trial.failed else 0 if trial.passed else 3
         if not trial.answer:
-            notes.append(
-                f"No numbers from the candidate. {plain(trial.broken.what if trial.broken else trial.declined or '')}"
-            )
+            why = trial.broken.what if trial.broken else trial.declined or ""
+            notes.append(f"No numbers from the candidate. {plain(why)}")
     found: dict[str, Answer] = {}
     if oracles:
         installed, advice = frameworks()
@@ -220,10 +211,5 @@ def explain(process: Process | None, *, path: str, notation: str, oracles: bool,
         except Abstain as reason:
             notes.append(f"Finite differences abstain: {reason}.")
         notes, code = notes + advice, code or 3 * bool(advice)
-    show(
-        [
-            *worked(envelope, yours, found, notation, full),
-            *(line for note in notes for line in ("", note)),
-        ]
-    )
+    show([*worked(envelope, yours, found, notation, full), *(f"\n{note}" for note in notes)])
     return code

@@ -24,7 +24,7 @@ def flatten(case: Case, bias: str | None = "last", per: str = "unit") -> Array:
 def unflatten(
     vector: Any, case: Case, bias: str | None = "last", per: str = "unit"
 ) -> tuple[list[Array], list[Array] | None]:
-    """The weights and biases in a vector laid out as by `flatten`: `Result(*unflatten(v, case))`."""
+    """The weights and biases in a vector laid out as by `flatten`, ready for `Result`."""
     places, vector = _places(case, bias, per), np.asarray(vector)
     size = sum(w.size + b.size for w, b in places)
     if vector.shape != (size,):

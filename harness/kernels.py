@@ -1,5 +1,6 @@
 """A candidate from one custom kernel, set into a network of the framework's own operations."""
 
+import inspect
 from typing import Any
 
 from backcheck.candidates import Candidate, candidate
@@ -38,7 +39,7 @@ def kernel(
     if "sizes" not in declaration:
         keys["depth"] = [1, 2]  # the kernel's own shapes matter, and JAX compiles every layer anew
     network = load(one_of(framework or _framework(function), FRAMEWORKS, "framework"))
-    apply = function.apply if isinstance(function, type) else function
+    apply = function.apply if inspect.isclass(function) else function
     operation = (lambda *arguments: apply(*arguments[:-1])) if pinned else apply
 
     def run(case: Case) -> Result:
@@ -54,5 +55,6 @@ def _framework(function: Any) -> str:
         if package in FRAMEWORKS:
             return package
     raise Misuse(
-        'function: for anything but a torch.autograd.Function or a jax.custom_vjp, give framework="torch" or "jax"'
+        "function: for anything but a torch.autograd.Function or a jax.custom_vjp,"
+        ' give framework="torch" or "jax"'
     )

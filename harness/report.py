@@ -71,17 +71,8 @@ class Report:
         return self._resolution[1]
 
     def to_dict(self) -> dict[str, Any]:
-        keys = [
-            "verdict",
-            "candidate",
-            "dtype",
-            "seed",
-            "cases",
-            "declined",
-            "unjudged",
-            "replayed",
-        ]
-        keys += ["resolution", "entry_resolution", "features", "covered", "not_covered"]
+        keys = ["verdict", "candidate", "dtype", "seed", "cases", "declined", "unjudged"]
+        keys += ["replayed", "resolution", "entry_resolution", "features", "covered", "not_covered"]
         keys += ["doubts", "notes", "repeat", *["oracles"] * (self.oracles is not None)]
         failures = [finding.to_dict() for finding in self.failures]
         return {"format": 1, **{key: getattr(self, key) for key in keys}, "failures": failures}

@@ -121,11 +121,8 @@ def _saved(fault: Fault, corpus: Corpus, report: Report) -> Finding:
 
 def _summarise(search: Search, options: Options, report: Report) -> None:
     counts = search.counts
-    report.cases, report.declined, report.unjudged = (
-        counts["judged"],
-        counts["declined"],
-        counts["unjudged"],
-    )
+    report.cases, report.declined = counts["judged"], counts["declined"]
+    report.unjudged = counts["unjudged"]
     report.features = search.features()
     report.covered, report.not_covered = search.coverage.conditions()
     if options.extreme and not options.stored:
@@ -133,24 +130,20 @@ def _summarise(search: Search, options: Options, report: Report) -> None:
     else:
         report.not_covered.append("extreme values (--extreme)")
     declared = search.examiner.declaration
-    report.not_covered += [
-        name for name in (*declared.activations, *declared.losses) if name not in report.features
-    ]
+    report.not_covered += [name for name in declared.functions if name not in report.features]
     report.doubts = list(_doubts(search, options, report))
-    report.notes += [
-        f"Declined {count(n, 'time')}: {plain(why)[:200]}"
-        for why, n in search.reasons.most_common(3)
-    ]
-    if counts["skipped"]:
-        report.notes.append(
-            f"Skipped {count(counts['skipped'], 'costly case')} that would show a known fault again."
-        )
-    if counts["untraced"]:
-        report.notes.append(
-            f"{count(counts['untraced'], 'more failing case')} went untraced: fix these faults first."
-        )
+    report.notes += _notes(search)
+
+
+def _notes(search: Search) -> Iterator[str]:
+    for why, n in search.reasons.most_common(3):
+        yield f"Declined {count(n, 'time')}: {plain(why)[:200]}"
+    if n := search.counts["skipped"]:
+        yield f"Skipped {count(n, 'costly case')} that would show a known fault again."
+    if n := search.counts["untraced"]:
+        yield f"{count(n, 'more failing case')} went untraced: fix these faults first."
     if search.stopped:
-        report.notes.append("The run stopped early: fix this first, and more may show.")
+        yield "The run stopped early: fix this first, and more may show."
 
 
 def _doubts(search: Search, options: Options, report: Report) -> Iterator[str]:

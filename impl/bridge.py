@@ -41,7 +41,8 @@ class Loss:
 
 def network(case: Case, m: Maths = FLOATS) -> Network:
     f, L = case.functions(m)
-    w, b = {}, {}
+    w: Indexed = {}
+    b: Indexed = {}
     for k, layer in enumerate(case.layers, 1):
         for i, row in enumerate(rows(layer.weights, m), 1):
             b[k, i] = m.number(float(layer.biases[i - 1]))

@@ -136,6 +136,11 @@ class Case:
         return count_parameters(self.sizes)
 
     @property
+    def work(self) -> int:
+        """About how many products one pass takes."""
+        return self.parameters * len(self.x)
+
+    @property
     def names(self) -> list[str]:
         """Each layer's activation, then the loss."""
         return [*(layer.activation for layer in self.layers), self.loss]

@@ -103,10 +103,8 @@ class Envelope:
     def band(self, part: Part, block: Any) -> Band:
         probed = self.probed
         self._probes.restart(1, FIELDS.index(part.field), part.layer or 0)
-        inner, outer = (
-            self.screen(part, block),
-            self._band(self.uncertain(probed, part, block), part),
-        )
+        inner = self.screen(part, block)
+        outer = self._band(self.uncertain(probed, part, block), part)
         moved = abs(inner.expected - outer.expected)  # not zero only next to a kink
         return Band(outer.expected, np.maximum(outer.tolerance, inner.tolerance + moved))
 
@@ -124,20 +122,17 @@ class Envelope:
     def as_judged(self, part: Part, block: Any, returned: Array) -> Array:
         """A block of a candidate's numbers: for a step, the gradient that it implies."""
         rate, before = self.case.learning_rate, parameters(self.case, part)
-        if rate is None or before is None:
-            return returned[block]
-        return (np.asarray(before[block], float) - returned[block]) / rate
+        got: Array = returned[block]
+        if rate is not None and before is not None:
+            got = (np.asarray(before[block], float) - got) / rate
+        return got
 
     def uncertain(self, steps: Backprop, part: Part, block: Any) -> Uncertain:
         field, k = part
+        if field == "outputs":
+            return steps.r[steps.T]
         if k is None:
-            return (
-                steps.r[steps.T]
-                if field == "outputs"
-                else steps.loss
-                if field == "loss"
-                else steps.sent_back(0)
-            )
+            return steps.loss if field == "loss" else steps.sent_back(0)
         found = steps.weight_gradient(k, block) if field == "weights" else steps.bias_gradient(k)
         if self.case.learning_rate is None:
             return found

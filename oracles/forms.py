@@ -140,9 +140,8 @@ def _softplus_poisson(
     off, slope_off = (each + approximate for each in _ACTIVATIONS["softplus"](z, a, gate, None))
     ratio = _over(y, a, u)
     value = off * (1 + ratio) + 2 * (a + abs(v))
-    return value, (slope_off + 2 * gate) * (1 + ratio) + ratio * _over(gate * off, a, u) + 2 * abs(
-        s
-    )
+    slope = (slope_off + 2 * gate) * (1 + ratio) + ratio * _over(gate * off, a, u) + 2 * abs(s)
+    return value, slope
 
 
 # Losses of q_T, which the candidate may compute fused or through the output activation.
@@ -173,10 +172,8 @@ def coupled_loss(L: Bound, noise: Variances, z: Array, y: Array) -> Spreads:
         return 4 / z.shape[1] ** 0.5 + noise.per_term(z.shape[1]) ** 0.5 / noise.u, abs(z) / size**2
     a, u = softmax(FLOATS, z), noise.u
     approximate = noise.precision.activation_error / u
-    value, slope = (
-        y * shifted(z) + _over(approximate * y, a, u),
-        a * shifted(z) + 2 * y + approximate,
-    )
+    value = y * shifted(z) + _over(approximate * y, a, u)
+    slope = a * shifted(z) + 2 * y + approximate
     summed = whole_jacobian(noise, z.shape[1])
     if L.function.name == "cross_entropy_with_logits":
         slope = slope + summed * y * (y < 1)
@@ -184,6 +181,5 @@ def coupled_loss(L: Bound, noise: Variances, z: Array, y: Array) -> Spreads:
         return value, slope + a * abs(FLOATS.sum(y) - 1) / u
     off = a * (shifted(z) + 2 + noise.per_term(z.shape[1]) ** 0.5 / u) + approximate
     lost = _over((1 - y) * off, 1 - a, u)  # the error of log(1 − a)
-    return value + 1 + lost, slope + lost + summed * (y + _over(a, 1 - a, u)) + a * FLOATS.sum(
-        _over(lost * a, 1 - a, u)
-    )
+    from_others = a * FLOATS.sum(_over(lost * a, 1 - a, u))
+    return value + 1 + lost, slope + lost + summed * (y + _over(a, 1 - a, u)) + from_others

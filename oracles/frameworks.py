@@ -11,9 +11,8 @@ FRAMEWORKS = {"torch": "torch_autograd", "jax": "jax_grad"}
 
 
 def load(extra: str) -> Oracle:
-    oracle: Oracle = getattr(
-        import_module(f"backcheck.oracles.{FRAMEWORKS[extra]}"), FRAMEWORKS[extra]
-    )
+    name = FRAMEWORKS[extra]
+    oracle: Oracle = getattr(import_module(f"backcheck.oracles.{name}"), name)
     return oracle
 
 

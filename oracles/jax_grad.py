@@ -120,9 +120,8 @@ def objective(
         if name in case.define:
             activations, losses = tables(case.define)
             return (activations | losses)[name].value(_Arrays(), *arguments, None)
-        return (_ACTIVATIONS | _ENDINGS)[name](
-            *arguments, param, jnp.ones(arguments[0].shape, bool)
-        )
+        all_real = jnp.ones(arguments[0].shape, bool)
+        return (_ACTIVATIONS | _ENDINGS)[name](*arguments, param, all_real)
 
     r = q = x
     for layer, w, b in zip(case.layers, weights, biases):
@@ -134,9 +133,8 @@ def objective(
     else:
         terms = call(case.loss, case.loss_param, r, y)
     reduced_already = case.loss in kernels and terms.ndim == 0
-    return (terms if reduced_already else terms.sum() / case.divisor) + _penalty(
-        case.l2, weights
-    ), r
+    loss = terms if reduced_already else terms.sum() / case.divisor
+    return loss + _penalty(case.l2, weights), r
 
 
 def _linear(r: Any, w: Any, b: Any) -> Any:

@@ -40,9 +40,8 @@ def lose(L: Bound, a: Uncertain, y: Array) -> tuple[Uncertain, Uncertain]:
         return value, slope
     counted, target = Bound(L.function, UNCERTAIN), Uncertain(a.noise, y)
     value_units, slope_units = forms.coupled_loss(L, a.noise, a.value, y)
-    return counted(a, target).roughened(value_units), counted.prime(a, target).roughened(
-        slope_units
-    )
+    terms = counted(a, target).roughened(value_units)
+    return terms, counted.prime(a, target).roughened(slope_units)
 
 
 def near_kink(f: Bound, z: Array, reach: Array, *y: Array) -> Array:

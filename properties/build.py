@@ -100,9 +100,8 @@ def _case(recipe: Recipe, declaration: Declaration) -> Case:
             drawn[choice] = _param(rng, choice)
         layer, q = _layer(rng, recipe, declaration, k, f, r)
         if recipe.style == "kinks":
-            on_kink = _put_on_kinks(
-                rng, layer, f, L if k == len(recipe.sizes) - 1 else None, declaration
-            )
+            last = k == len(recipe.activations)
+            on_kink = _put_on_kinks(rng, layer, f, L if last else None, declaration)
             q = affine(r, layer)
         layers.append(layer)
         r = activate(f, q).value
@@ -139,11 +138,9 @@ def _inputs(rng: np.random.Generator, recipe: Recipe, dtype: str) -> Array:
 def _param(rng: np.random.Generator, choice: Choice) -> float | None:
     if choice.param is not None or choice.name not in _PARAMS:
         return choice.param
-    return (
-        choice.function.default
-        if rng.random() < 0.1
-        else round(rng.uniform(*_PARAMS[choice.name]), 2)
-    )
+    if rng.random() < 0.1:
+        return choice.function.default
+    return round(float(rng.uniform(*_PARAMS[choice.name])), 2)
 
 
 def _rate(rng: np.random.Generator, low: float, high: float) -> float:
@@ -160,12 +157,8 @@ def _layer(
     f: Bound,
     r: Uncertain,
 ) -> tuple[Layer, Uncertain]:
-    n, name, style, dtype = (
-        recipe.sizes[k],
-        f.function.name,
-        recipe.style,
-        declaration.precision.dtype,
-    )
+    n, name, style = recipe.sizes[k], f.function.name, recipe.style
+    dtype = declaration.precision.dtype
     loss = recipe.loss.name if k == len(recipe.activations) else None
     low, high = q_limits(name, loss, n, declaration.precision, style == "extreme")
 

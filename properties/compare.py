@@ -39,11 +39,10 @@ def _most(array: Array) -> float:
 @np.errstate(all="ignore")
 def wrong_parts(envelope: Envelope, answer: Answer) -> list[Part]:
     plain = envelope.case.learning_rate is None and envelope.quick.delta[1].slack is None
-    small = plain and 0 < sum(each.size for each in answer.values()) <= ROWS_BLOCK
-    if small and inside(
-        np.concatenate(list(answer.values()), None), envelope.screen_together(answer)
-    ):
-        return []
+    if plain and 0 < sum(each.size for each in answer.values()) <= ROWS_BLOCK:
+        together = np.concatenate(list(answer.values()), None)
+        if inside(together, envelope.screen_together(answer)):
+            return []
     return [part for part, returned in answer.items() if not _right(envelope, part, returned)]
 
 
@@ -76,7 +75,7 @@ def tells(envelope: Envelope, k: int, field: str = "weights") -> bool:
 
 @np.errstate(all="ignore")
 def tells_slopes(envelope: Envelope) -> bool:
-    """Whether a slope outside a kink's two sides would be caught, though zero may be between them."""
+    """Whether a slope outside a kink's two sides would be caught, even if zero lies between."""
     part = Part("weights", 1)
     gradient = envelope.uncertain(envelope.quick, part, next(envelope.blocks(part)))
     return gradient.slack is not None and bool((gradient.slack > 4 * gradient.reach()).any())

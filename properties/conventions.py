@@ -13,6 +13,7 @@ from backcheck.impl.misuse import Misuse
 from backcheck.impl.table import LOSSES
 from backcheck.oracles.envelope import Envelope, Part
 from backcheck.properties.evidence import Evidence
+from backcheck.properties.mistakes import OTHER_GELU
 from backcheck.properties.trials import Trial, judged
 
 Reading = Callable[[Case], Case]  # the case as the candidate takes it
@@ -75,7 +76,7 @@ def _readings(small: Trial) -> Iterator[tuple[str, Reading]]:
         yield f'losses=["{case.loss}(1)"] for "{case.loss}"', other(loss_param=None)
     for f in case.functions()[0]:
         name, default = f.function.name, f.function.default
-        swap = {"gelu": "gelu_tanh", "gelu_tanh": "gelu"}.get(name, name if default else None)
+        swap = OTHER_GELU.get(name, name if default else None)
         if swap:
             pinned = f"{swap}({default:g})" if default else swap
             yield f'activations=["{pinned}"] for "{name}"', partial(_swapped, name, swap)

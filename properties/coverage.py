@@ -4,6 +4,7 @@ import random
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 
 import numpy as np
 
@@ -31,6 +32,7 @@ def _sides(steps: Backprop) -> set[tuple[str, int, bool]]:
     }
 
 
+_SAMPLE = 201  # cases, of which the median gives the resolution of a typical entry
 _EDGES = (8, 16, 32, 64, 128)
 _CONDITIONS: dict[str, Condition] = {
     "hidden layers": lambda s: s.T > 1,
@@ -101,19 +103,17 @@ class Coverage:
             self.met.append(name)
             del self.unmet[name]
 
-        quick, few = (
-            resolution(envelope, quick=True),
-            1 if case.parameters * len(case.x) > LARGE else 5,
-        )
-        self._sharpest = sorted([*self._sharpest, (quick.best, again)], key=lambda each: each[0])[
-            :few
-        ]
-        self._seen += 1
-        if len(self._sample) < 201:
-            self._sample.append((quick.typical, again))
-        elif (slot := self._random.randrange(self._seen)) < 201:
-            self._sample[slot] = (quick.typical, again)
+        self._rank(resolution(envelope, quick=True), again, 1 if case.work > LARGE else 5)
         return True
+
+    def _rank(self, quick: Resolution, again: Callable[[], Envelope], few: int) -> None:
+        """Keep the few sharpest cases, and an even sample of all."""
+        self._sharpest = sorted([*self._sharpest, (quick.best, again)], key=itemgetter(0))[:few]
+        self._seen += 1
+        if len(self._sample) < _SAMPLE:
+            self._sample.append((quick.typical, again))
+        elif (slot := self._random.randrange(self._seen)) < _SAMPLE:
+            self._sample[slot] = (quick.typical, again)
 
     def conditions(self) -> tuple[list[str], list[str]]:
         """Those met, and those not."""
@@ -124,10 +124,10 @@ class Coverage:
         return met, unmet
 
     def resolution(self) -> Resolution:
-        """The screen picks the sharpest cases and the median one, and the true bands measure them."""
+        """The screen picks the sharpest cases and the median one; the true bands measure them."""
         if not self._sample:
             return Resolution(np.inf, np.inf)
         sharpest = [resolution(again()) for _, again in self._sharpest]
-        _, median = sorted(self._sample, key=lambda each: each[0])[len(self._sample) // 2]
+        _, median = sorted(self._sample, key=itemgetter(0))[len(self._sample) // 2]
         typical = sharpest[0] if len(sharpest) == 1 else resolution(median())
         return Resolution(min(each.best for each in sharpest), typical.typical)

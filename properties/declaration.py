@@ -93,6 +93,10 @@ class Declaration:
     def losses(self) -> list[str]:
         return _names(loss for _, loss in self.endings)
 
+    @property
+    def functions(self) -> list[str]:
+        return [*self.activations, *self.losses]
+
     def span(self, level: int, depth: int) -> Span:
         """Of the number of units at a level: 0 is the input, and `depth` the output."""
         if self.sizes:
@@ -191,11 +195,11 @@ class Declaration:
         return replace(self, hidden=hidden, endings=endings)
 
     def _obstacle(self) -> str:
+        narrow = 1 in (*(self.sizes or ())[1:], self.width.high, self.outputs.high)
+        shared = self.same_activation == "all"
         reasons = {
-            "softmax, log_softmax and cosine need 2 or more units": 1
-            in (*(self.sizes or ())[1:], self.width.high, self.outputs.high),
-            "same_activation makes every layer use an output activation": self.same_activation
-            == "all",
+            "softmax, log_softmax and cosine need 2 or more units": narrow,
+            "same_activation makes every layer use an output activation": shared,
             "there is no hidden layer": self.depth.high == 1,
             "activations has none for the hidden layers": not self.hidden,
         }
@@ -209,13 +213,12 @@ def declare(given: Any) -> Declaration:
     define = definitions(keys["define"])
     activations, losses = tables(define)
     hidden = _choices(given["activations"], activations, "activations")
-    same = keys["same_activation"]
+    if (same := keys["same_activation"]) is not None:
+        one_of(same, ["hidden", "all"], "same_activation")
     declared = Declaration(
         hidden=hidden,
         endings=_endings(given["losses"], hidden, activations, losses),
-        same_activation=None
-        if same is None
-        else one_of(same, ["hidden", "all"], "same_activation"),
+        same_activation=same,
         depth=_span(keys["depth"], "depth"),
         width=_span(keys["width"], "width"),
         inputs=_span(keys["inputs"], "inputs"),
@@ -232,20 +235,18 @@ def declare(given: Any) -> Declaration:
         given=given,
     )
     reachable = declared.narrowed(keys["sizes"])
-    idle = (
-        declared.hidden
-        if reachable.depth.high == 1 and isinstance(given["losses"], Mapping)
-        else ()
-    )
-    wanted = [
-        *_names(f for f in declared.hidden if f not in idle),
-        *_names(f for f, _ in declared.endings),
-    ]
-    for name in [*wanted, *declared.losses]:
-        if name not in [*reachable.activations, *reachable.losses]:
-            fixed = replace(reachable, hidden=declared.hidden)
-            raise Misuse(f"no case can use the declared {name}: {fixed._obstacle()}")
+    _check_all_used(declared, reachable)
     return reachable
+
+
+def _check_all_used(declared: Declaration, reachable: Declaration) -> None:
+    # Beside a mapping of losses, `activations` is for hidden layers, and there may be none.
+    idle = reachable.depth.high == 1 and isinstance(declared.given["losses"], Mapping)
+    wanted = replace(declared, hidden=()) if idle else declared
+    for name in wanted.functions:
+        if name not in reachable.functions:
+            obstacle = replace(reachable, hidden=declared.hidden)._obstacle()
+            raise Misuse(f"no case can use the declared {name}: {obstacle}")
 
 
 def everything(keys: dict[str, Any]) -> Declaration:

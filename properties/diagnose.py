@@ -28,7 +28,7 @@ SMALL = 2000  # parameters times samples, up to which the loops confirm a failur
 def confirmed(trial: Trial) -> bool:
     """Whether the plain loops, on 50 digits, lie inside the envelope that the candidate left."""
     case = trial.case
-    if not trial.wrong or case.parameters * len(case.x) > SMALL:
+    if not trial.wrong or case.work > SMALL:
         return True
     try:
         truth = read(case, high_precision(case))
@@ -114,7 +114,7 @@ class _Search:
         return Needs.of(case)._replace(functions=functions)
 
     def _is_needed(self, case: Case, name: str) -> bool:
-        """Shrinking tried every plainer function. The plainest of all is needed if the next passes."""
+        """Shrinking tried every plainer function. The plainest is needed if the next passes."""
         declaration, T = self.examiner.declaration, len(case.layers)
         layers = [k for k in range(1, T + 1) if case.names[k - 1] == name]
         if not layers:

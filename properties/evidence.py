@@ -19,21 +19,17 @@ Explains = Callable[[Trial], bool]
 
 # Sizes and samples. Some are square, since some mistakes crash on any other layer.
 _SHAPES = (
-    *[
-        ((3, 3, 3), 2),
-        ((2, 4, 3), 1),
-        ((4, 4, 4, 4), 3),
-        ((3, 2), 3),
-        ((5, 5), 1),
-        ((2, 2, 2, 2), 1),
-    ],
-    *[
-        ((2, 5, 3, 2), 5),
-        ((4, 19, 6), 35),
-        ((3, 4, 3, 4, 3, 4, 2), 2),
-        ((1, 1, 1), 2),
-        ((3, 8, 8), 4),
-    ],
+    ((3, 3, 3), 2),
+    ((2, 4, 3), 1),
+    ((4, 4, 4, 4), 3),
+    ((3, 2), 3),
+    ((5, 5), 1),
+    ((2, 2, 2, 2), 1),
+    ((2, 5, 3, 2), 5),
+    ((4, 19, 6), 35),
+    ((3, 4, 3, 4, 3, 4, 2), 2),
+    ((1, 1, 1), 2),
+    ((3, 8, 8), 4),
 )
 
 
@@ -102,10 +98,8 @@ class Evidence:
                 yield trial
 
     def _recipe(self, rng: random.Random, n: int, depth: int, own_functions: bool) -> Recipe:
-        declaration, recipe = (
-            self.examiner.declaration,
-            recipe_of(self.small.case, (n, own_functions)),
-        )
+        declaration = self.examiner.declaration
+        recipe = recipe_of(self.small.case, (n, own_functions))
 
         def declared(used: Choice, choices: list[Choice]) -> list[Choice]:
             return [f for f in choices if f.admits(used.name, used.param)]

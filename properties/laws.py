@@ -89,10 +89,8 @@ def permuting_units_permutes_gradients(envelope: Envelope, loops: Answer) -> Non
         )
         for k, layer in enumerate(case.layers, 1)
     ]
-    moved, back = (
-        read(case, bridge.reference(replace(case, layers=layers))),
-        [each.argsort() for each in order],
-    )
+    moved = read(case, bridge.reference(replace(case, layers=layers)))
+    back = [each.argsort() for each in order]
     for k in range(1, T + 1):
         moved[Part("weights", k)] = moved[Part("weights", k)][back[k]][:, back[k - 1]]
         moved[Part("biases", k)] = moved[Part("biases", k)][back[k]]

@@ -110,7 +110,7 @@ def _has_witnesses(trial: Trial) -> bool:
 
 
 def _wrong_witness(trial: Trial) -> int | None:
-    """The first layer whose output r, which dW / db of the next layer reveals, is not the true one."""
+    """The first layer whose output r is wrong, as dW / db of the next layer reveals it."""
     if not _has_witnesses(trial):
         return None
     for k in range(2, len(trial.case.layers) + 1):

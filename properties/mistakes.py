@@ -47,6 +47,7 @@ class Mistake(NamedTuple):
 
 MISTAKES: dict[str, Mistake] = {}
 
+OTHER_GELU = {"gelu": "gelu_tanh", "gelu_tanh": "gelu"}
 EITHER = (False, True)
 ANYWHERE: dict[str, Any] = {"layers": ("all", "hidden", "output"), "unfused": EITHER}
 
@@ -61,8 +62,13 @@ def mistake(
     return enter
 
 
-def _bound(name: str, param: float | None = None) -> Bound:
-    return Bound(ACTIVATIONS[name], FLOATS, param)
+def _bound(name: str) -> Bound:
+    return Bound(ACTIVATIONS[name], FLOATS)
+
+
+def _squash(loss: str) -> Bound:
+    """The activation inside a loss that takes logits."""
+    return _bound("sigmoid" if "binary" in loss else "softmax")
 
 
 def _from_output(name: str, r: Uncertain) -> Uncertain | None:
@@ -187,10 +193,7 @@ class _ParamIgnored(Mistaken):
 )
 class _GeluVariant(Mistaken):
     def activation(self, k: int) -> Applied:
-        own, other = (
-            super().activation(k),
-            {"gelu": "gelu_tanh", "gelu_tanh": "gelu"}.get(self.name(k)),
-        )
+        own, other = super().activation(k), OTHER_GELU.get(self.name(k))
         theirs = activate(_bound(other), self.q[k]) if other else own
         return own._replace(**{part: getattr(theirs, part) for part in self.how["swapped"]})
 
@@ -250,9 +253,7 @@ class _SoftmaxTwice(Mistaken):
         logits = self.case.loss.removesuffix("_with_logits") + "_with_logits"
         if logits not in LOSSES:
             return super().output_delta()
-        a, slope, shares = activate(
-            _bound("sigmoid" if "binary" in logits else "softmax"), self.q[self.T]
-        )
+        a, slope, shares = activate(_squash(logits), self.q[self.T])
         dl_da = self.loss_slope(Bound(LOSSES[logits], FLOATS), a)
         return self.chain(dl_da, slope, shares) if self.how["through"] else dl_da
 
@@ -270,14 +271,8 @@ class _DerivativeTwice(Mistaken):
         delta, loss = super().output_delta(), self.case.loss
         if "cross_entropy" not in loss:
             return delta
-        squash = (
-            self.name(self.T)
-            if "logits" not in loss
-            else "sigmoid"
-            if "binary" in loss
-            else "softmax"
-        )
-        a, slope, shares = activate(_bound(squash), self.q[self.T])
+        squash = _squash(loss) if "logits" in loss else self.f[self.T]
+        a, slope, shares = activate(squash, self.q[self.T])
         delta = self.reduced(a - self.y) if self.how["literal"] else delta
         return delta * (a * (1 - a)) if self.how["diagonal"] else self.chain(delta, slope, shares)
 

@@ -26,9 +26,8 @@ class Name(NamedTuple):
         """Whether the mistake itself leads out of the dtype's range on this case."""
         if self.steps is None:
             return False
-        return not judged(
-            Envelope(trial.case, trial.envelope.precision, self.steps), trial.answer
-        ).answer
+        mistaken = Envelope(trial.case, trial.envelope.precision, self.steps)
+        return not judged(mistaken, trial.answer).answer
 
 
 @np.errstate(all="ignore")

@@ -77,14 +77,8 @@ def _shapes(declaration: Declaration) -> list[Shape]:
     shapes += [Shape("square", n) for n in (2, 2, 3, 3, 4, 5, 8, 16, 17, 33)]
     shapes += [Shape("broad", n) for n in (9, 17, 33, 33, 65, 129)]
     shapes += [Shape("different")] * 8 + [Shape("narrow")] * 8 + [Shape("tiny")] * 20
-    for kind, most in (
-        ("depth", 64),
-        ("width", 1024),
-        ("batch", 1024),
-        ("inputs", 1024),
-        ("outputs", 1024),
-    ):
-        if 0 < (high := getattr(declaration, kind).high or 0) <= most:
+    for kind in ("depth", "width", "batch", "inputs", "outputs"):
+        if 0 < (high := getattr(declaration, kind).high or 0) <= (64 if kind == "depth" else 1024):
             shapes.append(Shape(kind, high))
     return shapes + [Shape("small")] * (190 - len(shapes))
 
@@ -103,33 +97,24 @@ def _dimensions(
         sizes[1:-1] = [rng.randint(11, 14) for _ in sizes[1:-1]]
     samples = rng.choice([1, 1, 2, 3, 4, 5])
     if kind in ("inputs", "width", "outputs"):
-        sizes[
-            0
-            if kind == "inputs"
-            else depth
-            if kind == "outputs"
-            else rng.randint(1, max(1, depth - 1))
-        ] = n
+        level = rng.randint(1, max(1, depth - 1)) if kind == "width" else depth
+        sizes[0 if kind == "inputs" else level] = n
         samples = min(samples, 2) if n > 60 else samples
     elif kind == "batch":
         samples, sizes[-1] = n, min(sizes[-1], 2 if n > 200 else 3)
     elif kind == "square":
         sizes, samples = [n] * (depth + 1), n if n < 9 else rng.randint(1, 3)
     elif kind == "broad":
-        sizes[:2], samples = (
-            [n + rng.randint(0, 2), n + rng.randint(0, 2)],
-            max(1, 600 // n**1.3 // 1),
-        )
+        sizes[:2] = n + rng.randint(0, 2), n + rng.randint(0, 2)
+        samples = max(1, int(600 / n**1.3))
     elif kind == "different":
         samples, *sizes = rng.sample(range(2, depth + 8), depth + 2)
     elif kind == "narrow":
         sizes[rng.randint(1, max(1, depth - 1))] = 1
     elif kind == "tiny":
-        sizes, samples = (
-            [*(rng.randint(1, 2) for _ in range(depth)), max(least, rng.randint(1, 4))],
-            1,
-        )
-    return sizes, int(samples)
+        sizes = [*(rng.randint(1, 2) for _ in range(depth)), max(least, rng.randint(1, 4))]
+        samples = 1
+    return sizes, samples
 
 
 def _hidden(

@@ -54,9 +54,8 @@ def in_range(envelope: Envelope, extreme: bool = False) -> bool:
         largest = delta.sum(axis=0).max() * max(1, r.max(), abs(layer.weights).max())
         if not (low * give <= q.min() and q.max() <= high * give and largest < room):
             return False
-    return bool(abs(steps.terms.value).sum() < room * case.divisor) and _loss_in_range(
-        envelope, extreme
-    )
+    summable = abs(steps.terms.value).sum() < room * case.divisor
+    return bool(summable) and _loss_in_range(envelope, extreme)
 
 
 def _loss_in_range(envelope: Envelope, extreme: bool) -> bool:

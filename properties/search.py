@@ -63,7 +63,7 @@ class Search:
             self.counts["unjudged"] += 1
             return None
         case = envelope.case
-        if self._is_foregone(Needs.of(case), case.parameters * len(case.x)):
+        if self._is_foregone(Needs.of(case), case.work):
             self.counts["skipped"] += 1
             return None
         self.asked.update(case.names)
@@ -125,12 +125,8 @@ class Search:
         """Each distinct fault once, on its smallest case, in the order of the equations."""
         for fault in () if self.stopped else self.diagnosed:
             name_apart(fault, self.examiner, self.blamed)
-        unnamed = Counter(
-            equation
-            for equation, _ in {
-                (f.equation, f.needs.functions) for f in self.diagnosed if not f.names
-            }
-        )
+        kinds = {(f.equation, f.needs.functions) for f in self.diagnosed if not f.names}
+        unnamed = Counter(equation for equation, _ in kinds)
         groups: dict[object, list[Fault]] = {}
         for n, fault in enumerate(self.diagnosed):
             if any(later.covers(fault) for later in self.diagnosed[n + 1 :]):
@@ -138,15 +134,14 @@ class Search:
             convention = fault.convention and fault.convention.change
             agreed = fault.convention and fault.convention.loss and fault.convention.gradients
             own = (fault.equation, unnamed[fault.equation] >= _ONE_CAUSE or fault.needs.functions)
-            groups.setdefault(
-                convention if agreed else fault.mistake or convention or own, []
-            ).append(fault)
+            cause = convention if agreed else fault.mistake or convention or own
+            groups.setdefault(cause, []).append(fault)
         return sorted(map(_merged, groups.values()), key=lambda fault: fault.order)
 
     def features(self) -> dict[str, str]:
         """For each activation and loss: pass, fail, or not judged."""
         blamed, verdicts = self.blamed, {}
-        for name in [*self.declaration.activations, *self.declaration.losses]:
+        for name in self.declaration.functions:
             verdict = "pass" if self.coverage.functions[name] else "not judged"
             if name in blamed:
                 verdict = "fail"

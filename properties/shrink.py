@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from typing import Any
 
 import numpy as np
 
@@ -52,10 +51,8 @@ def _on_kink(envelope: Envelope) -> bool:
 class _Shrinker:
     def __init__(self, trial: Trial, shows: Shows, examiner: Examiner) -> None:
         self.best, self.shows, self.examiner = trial, shows, examiner
-        self.declaration, self.budget = (
-            examiner.declaration,
-            Budget(examiner, MAX_CALLS, MAX_SECONDS),
-        )
+        self.declaration = examiner.declaration
+        self.budget = Budget(examiner, MAX_CALLS, MAX_SECONDS)
         self.extreme = not in_range(trial.envelope)
 
     @property
@@ -83,11 +80,9 @@ class _Shrinker:
 
     def afresh(self, recipe: Recipe) -> bool:
         recipe = fitted(recipe, self.declaration)
-        smaller = (len(recipe.sizes), sum(recipe.sizes) + recipe.samples)
-        if self.budget.spent or smaller >= (
-            len(self.case.sizes),
-            sum(self.case.sizes) + len(self.case.x),
-        ):
+        new = (len(recipe.sizes), sum(recipe.sizes) + recipe.samples)
+        old = (len(self.case.sizes), sum(self.case.sizes) + len(self.case.x))
+        if self.budget.spent or new >= old:
             return False
         envelope = build(recipe, self.declaration)
         return bool(
@@ -158,27 +153,12 @@ class _Shrinker:
             losses = plainest(
                 L for f, L in self.declaration.endings if f.admits(top.name, top.param)
             )
-            for ending in [
-                ({}, None),
-                *(({}, L) for L in losses[:1]),
-                ({depth: recipe.activations[-1]}, None),
-            ]:
-                if self.attempt(
-                    partial(
-                        edits.with_functions, case, self.declaration, *ending, case.layers[:depth]
-                    )
-                ):
-                    return True
-        return any(
-            self.afresh(
-                replace(
-                    recipe,
-                    sizes=_without(recipe.sizes, k),
-                    activations=_without(recipe.activations, k - 1),
-                )
-            )
-            for k in range(1, T)
-        )
+            endings: list[tuple[dict[int, Choice], Choice | None]] = [({}, None)]
+            endings += [({}, L) for L in losses[:1]] + [({depth: recipe.activations[-1]}, None)]
+            cut = partial(edits.with_functions, case, self.declaration, layers=case.layers[:depth])
+            if any(self.attempt(partial(cut, *ending)) for ending in endings):
+                return True
+        return any(self.afresh(_without_layer(recipe, k)) for k in range(1, T))
 
     def plainer_functions(self) -> None:
         declaration, T = self.declaration, len(self.case.layers)
@@ -189,12 +169,10 @@ class _Shrinker:
             names = [
                 f.name if f and k in new else name for k, name in enumerate(self.case.names[:T], 1)
             ]
-            plainer = sum(map(plainness, [*names, L.name if L else self.case.loss])) < sum(
-                map(plainness, self.case.names)
-            )
-            return plainer and self.attempt(
-                lambda: edits.with_functions(self.case, declaration, new, L)
-            )
+            names.append(L.name if L else self.case.loss)
+            if sum(map(plainness, names)) >= sum(map(plainness, self.case.names)):
+                return False
+            return self.attempt(lambda: edits.with_functions(self.case, declaration, new, L))
 
         losses = plainest(L for _, L in declaration.endings)[:2]
         any(swap(range(0), None, L) for L in losses)
@@ -247,8 +225,9 @@ class _Shrinker:
             self.attempt(lambda: replace(self.case, layers=halved))
 
 
-def _without(items: tuple[Any, ...], index: int) -> tuple[Any, ...]:
-    return items[:index] + items[index + 1 :]
+def _without_layer(recipe: Recipe, k: int) -> Recipe:
+    sizes, f = recipe.sizes, recipe.activations
+    return replace(recipe, sizes=sizes[:k] + sizes[k + 1 :], activations=f[: k - 1] + f[k:])
 
 
 def _on_grid(grain: int, kind: str, array: Array) -> Array:

@@ -47,7 +47,7 @@ def depends_on_history(trial: Trial, examiner: Examiner) -> bool:
 
     if not repeats():
         return True
-    if case.parameters * len(case.x) > LARGE:
+    if case.work > LARGE:
         return False
     recipe = recipe_of(case, (0,))
     larger = fitted(replace(recipe, sizes=tuple(n + 1 for n in recipe.sizes)), examiner.declaration)

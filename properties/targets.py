@@ -12,10 +12,9 @@ _GRAIN = 128  # soft targets are multiples of 1/128, which sum exactly in every 
 
 def one_hot(classes: Array, n: int, kind: str) -> Array:
     """With one output there is no row to be hot in, and the class is the target itself."""
-    hot = classes[:, None] == (np.arange(n) if n > 1 else int(kind not in ("distribution",)))
-    return np.where(
-        hot | (n == 1 and kind == "distribution"), 1.0, -1.0 if kind == "signs" else 0.0
-    )
+    hot = classes[:, None] == (np.arange(n) if n > 1 else 1)
+    certain = n == 1 and kind == "distribution"
+    return np.where(hot | certain, 1.0, -1.0 if kind == "signs" else 0.0)
 
 
 def draw_targets(

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -141,7 +142,7 @@ def large_case_verdict(shape, name, dtype, seed):
             rng.normal(size=n) / 4,
             hidden[k % len(hidden)],
         )
-        for k, (m, n) in enumerate(zip(sizes, sizes[1:]))
+        for k, (m, n) in enumerate(pairwise(sizes))
     ]
     layers[-1].activation = "identity"
     if kind == "sorted":

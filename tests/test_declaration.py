@@ -48,15 +48,18 @@ RESTRICTIONS = [
 ]
 
 
+@pytest.mark.parametrize("fault, expected", [(None, "pass"), ("sign_reversed", "fail")])
 @pytest.mark.parametrize("keys, holds", RESTRICTIONS)
-def test_keys_hold_in_a_run_and_while_shrinking(keys, holds):
-    for fault, expected in ((None, "pass"), ("sign_reversed", "fail")):
-        inner, seen = faulty.make(fault, **BASE | keys), []
-        report = checked(
-            redeclared(inner, lambda case: (seen.append(case.copy()), inner(case))[1]), cases=60
-        )
-        assert report.verdict == expected, report
-        assert len(seen) >= 60 and all(map(holds, seen))
+def test_keys_hold_in_a_run_and_while_shrinking(keys, holds, fault, expected):
+    inner, seen = faulty.make(fault, **BASE | keys), []
+
+    def watched(case):
+        seen.append(case.copy())
+        return inner(case)
+
+    report = checked(redeclared(inner, watched), cases=60)
+    assert report.verdict == expected, report
+    assert len(seen) >= 60 and all(map(holds, seen))
 
 
 @pytest.mark.parametrize(

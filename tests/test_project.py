@@ -75,19 +75,10 @@ def test_the_package_works_outside_the_checkout(route, tmp_path):
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, source)
     if route == "wheel":
-        run(
-            sys.executable, "-m", "build", source, "--outdir", "dist"
-        )  # builds the wheel from the sdist
+        run(sys.executable, "-m", "build", source, "--outdir", "dist")  # by way of the sdist
         [package] = Path("dist").glob("*.whl")
     else:
-        identity = [
-            "-c",
-            "user.name=test",
-            "-c",
-            "user.email=test@example.invalid",
-            "-c",
-            "commit.gpgsign=false",
-        ]
+        identity = shlex.split("-c user.name=test -c user.email= -c commit.gpgsign=false")
         for words in (["init"], ["add", "."], [*identity, "commit", "-m", "Copy"]):
             run("git", *words, cwd=source)
         package = f"git+{source.as_uri()}"
@@ -121,7 +112,8 @@ import backcheck
 
 def backprop(layers, x, y):
     from candidates import faulty
-    result = faulty.make(None)(backcheck.Case([backcheck.Layer(*each) for each in layers], "half_squared_error", x, y))
+    layers = [backcheck.Layer(*each) for each in layers]
+    result = faulty.make(None)(backcheck.Case(layers, "half_squared_error", x, y))
     return result.weights, result.biases
 """
 

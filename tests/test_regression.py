@@ -75,7 +75,9 @@ def test_the_hosts_settings_are_left_alone():
     script = """
 import random, sys, numpy as np, backcheck
 from candidates import faulty
-state = lambda: (np.geterr(), np.get_printoptions(), np.random.get_state()[1].tobytes(), random.getstate())
+state = lambda: (
+    np.geterr(), np.get_printoptions(), np.random.get_state()[1].tobytes(), random.getstate()
+)
 before = state()
 backcheck.check(faulty.make(None), corpus=None)
 assert state() == before and not {"hypothesis", "torch", "jax"} & set(sys.modules)
@@ -124,7 +126,11 @@ def test_eight_parallel_runs_lose_and_corrupt_nothing():
 def test_a_run_killed_while_writing_corrupts_nothing():
     saved = Path(cli_report("check", FAULTY)["failures"][0]["saved"])
     before = saved.read_bytes()
-    dying = "import os, backcheck.cli; os.fsync = lambda fd: (os.truncate(fd, 9), os.kill(os.getpid(), 9)); backcheck.cli.main()"
+    dying = (
+        "import os, backcheck.cli\n"
+        "os.fsync = lambda fd: (os.truncate(fd, 9), os.kill(os.getpid(), 9))\n"
+        "backcheck.cli.main()"
+    )
     assert subprocess.run([sys.executable, "-c", dying, "check", FAULTY]).returncode == -9
     assert saved.read_bytes() == before
     assert cli_report("check", NETWORK)["replayed"] == 1
@@ -195,7 +201,8 @@ def test_one_changed_bit_fails_a_baseline():
         "@backcheck.candidate(activations=['tanh'], losses=['huber'], dtype='float32')\n"
         "def mine(case):\n"
         "    result = right(case)\n"
-        "    result.biases[0][:1].view(np.int32)[0] += int(os.environ.get('BITS', 0)) * (len(case.x) == 33)\n"
+        "    bits = int(os.environ.get('BITS', 0)) * (len(case.x) == 33)\n"
+        "    result.biases[0][:1].view(np.int32)[0] += bits\n"
         "    return result\n"
     )
     words = ["mine.py:mine", "--baseline", "baseline.jsonl", "--no-corpus"]

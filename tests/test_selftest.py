@@ -86,7 +86,7 @@ def test_a_fault_in_an_equation(equation, monkeypatch):
     source, faulty = inspect.getsource(module), {"__name__": module.__name__}
     assert source.count(right) == 1
     exec(source.replace(right, wrong), faulty)
-    for name, function in inspect.getmembers(module, inspect.isfunction):
+    for name, _ in inspect.getmembers(module, inspect.isfunction):
         monkeypatch.setattr(module, name, faulty[name])
     assert violation()
 

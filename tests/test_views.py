@@ -1,4 +1,4 @@
-"""What people read: the terminal, `explain` and the page. UPDATE_GOLDEN=1 rewrites the golden files."""
+"""The terminal, `explain` and the page. UPDATE_GOLDEN=1 rewrites the golden files."""
 
 import json
 import os
@@ -15,6 +15,13 @@ from candidates import faulty
 from support import CASE, EXAMPLES, TESTS, checked, cli, needs, redeclared
 
 HOSTILE = "</pre><script>document.title='ran'</script><img src=x onerror=alert(1)>\x1b[2J\x00"
+WRONG = """
+from candidates.faulty import make
+linear = {"activations": ["identity"], "losses": ["half_squared_error"]}
+transposed = make("weights_not_transposed", sizes=[2, 2, 2], **linear)
+mean = make("mean_instead_of_sum", **linear)
+param = make("param_ignored", activations=["tanh", "leaky_relu"], losses=["hinge", "huber"])
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -26,12 +33,7 @@ def files():
             CASE | {"x": [[1, 2], [2, 0.5]], "y": [[0], [3]], "reduction": "mean", "l2": 0.5}
         )
     )
-    Path("wrong.py").write_text(
-        "from candidates import faulty\n"
-        "transposed = faulty.make('weights_not_transposed', activations=['identity'], losses=['half_squared_error'], sizes=[2, 2, 2])\n"
-        "mean = faulty.make('mean_instead_of_sum', activations=['identity'], losses=['half_squared_error'])\n"
-        "param = faulty.make('param_ignored', activations=['tanh', 'leaky_relu'], losses=['hinge', 'huber'])\n"
-    )
+    Path("wrong.py").write_text(WRONG)
 
 
 def assert_golden(name, text):

@@ -20,7 +20,8 @@ class _Change(NamedTuple):
     number: int  # of the case
     trial: Trial
     part: Part
-    index: tuple[int, ...]
+    place: tuple[int, ...]
+    recorded: float
 
 
 def changed_bits(old: Array, new: Array) -> Array:
@@ -38,60 +39,69 @@ class Baseline(Stored):
         self.lost: Finding | None = None
         self.entries = self.cases = self.wrong = 0
 
-    @np.errstate(all="ignore")
     def compare(self, index: int, trial: Trial) -> None:
         case, (recorded,) = self.rows[index]
-        for part in [part for part in recorded if part not in trial.answer][:1]:
-            message = f"Case {index + 1} of {plain(self.path)} has the {label(part)}, which the candidate no longer gives."
-            self.lost = self.lost or Finding("baseline", part.layer, None, message, case)
-        before, number = self.entries, FORMATS[case.dtype]
-        for part in (part for part in recorded if part in trial.answer):
-            old, new = recorded[part], trial.answer[part]
-            if not (changed := changed_bits(old, new)).any():
-                continue
-            place = np.ldexp(
-                1.0,
-                np.frexp(np.maximum(np.minimum(abs(old), abs(new)), number.tiny))[1] - number.bits,
-            )
-            units = np.where(changed, np.nan_to_num(abs(new - old) / place, nan=np.inf), -1)
-            if self.largest is None or units.max() > self.largest.units:
-                worst = tuple(map(int, np.unravel_index(units.argmax(), units.shape)))
-                self.largest = _Change(float(units.max()), index + 1, trial, part, worst)
-            self.entries += int(changed.sum())
+        before = self.entries
+        for part, old in recorded.items():
+            if part in trial.answer:
+                self._compare_part(index + 1, trial, part, old)
+            elif not self.lost:
+                message = (
+                    f"Case {index + 1} of {plain(self.path)} has the {label(part)},"
+                    " which the candidate no longer gives."
+                )
+                self.lost = Finding("baseline", part.layer, None, message, case)
         self.cases += self.entries > before
         self.wrong += self.entries > before and trial.failed
+
+    def _compare_part(self, number: int, trial: Trial, part: Part, old: Array) -> None:
+        new = trial.answer[part]
+        if not (changed := changed_bits(old, new)).any():
+            return
+        self.entries += int(changed.sum())
+        units = np.where(changed, _units_apart(old, new, trial.case.dtype), -1)
+        if self.largest is None or units.max() > self.largest.units:
+            worst = tuple(map(int, np.unravel_index(units.argmax(), units.shape)))
+            self.largest = _Change(float(units.max()), number, trial, part, worst, old[worst])
 
     def findings(self, diagnosed: bool) -> list[Finding]:
         if self.largest is None:
             return [self.lost] if self.lost else []
-        units, number, trial, part, index = self.largest
-        old, new = float(self.rows[number - 1][1][0][part][index]), float(trial.answer[part][index])
-        truth = _truth(trial, part, index)
-        was, now = abs(old - truth), abs(new - truth)
+        units, number, trial, part, place, old = self.largest
+        new, truth = trial.answer[part][place], _truth(trial, part, place)
+        was, now = abs(old - truth), abs(float(new) - truth)
         moved = "nearer to" if now < was else "as near to" if now == was else "farther from"
         correct = f"wrong in {count(self.wrong, 'case')}" if self.wrong else "still correct"
+        opening = (
+            f"{count(self.entries, 'number')} in {count(self.cases, 'case')} of {plain(self.path)}"
+            f" changed. The new answers are {correct}. The largest change, in case {number}, is"
+            f" {units:.3g} rounding unit{'s' * (units != 1)} in the last place,"
+            f" and {moved} the truth."
+        )
+        figures = {"recorded": old, "now": new, "true": truth}
+        rows = [["entry", entry(part, place, trial.case)]]
+        rows += [[name, repr(float(figure))] for name, figure in figures.items()]
         lines = [
-            f"{count(self.entries, 'number')} in {count(self.cases, 'case')} of {plain(self.path)} changed."
-            f" The new answers are {correct}. The largest change, in case {number}, is"
-            f" {units:.3g} rounding unit{'s' * (units != 1)} in the last place, and {moved} the truth.",
+            opening,
             "",
-            *table(
-                [
-                    ["entry", entry(part, index, trial.case)],
-                    ["recorded", repr(old)],
-                    ["now", repr(new)],
-                    ["true", repr(truth)],
-                ]
-            ),
+            *table(rows),
             "",
             "If the change is meant, record the baseline again.",
         ]
         return [Finding("baseline", part.layer, None, "\n".join(lines), trial.case)]
 
 
+@np.errstate(all="ignore")
+def _units_apart(old: Array, new: Array, dtype: str) -> Array:
+    smaller = np.maximum(np.minimum(abs(old), abs(new)), FORMATS[dtype].tiny)
+    last_place = np.ldexp(1.0, np.frexp(smaller)[1] - FORMATS[dtype].bits)
+    units: Array = np.nan_to_num(abs(new - old) / last_place, nan=np.inf)
+    return units
+
+
 def _truth(trial: Trial, part: Part, index: tuple[int, ...]) -> float:
-    """In float64 the matrix form is no nearer to the truth than the candidate, but the loops are."""
+    """In float64 only the loops, in high precision, are nearer the truth than the candidate."""
     case = trial.case
-    if case.parameters * len(case.x) > 50_000 or trial.envelope.quick.delta[1].slack is not None:
+    if case.work > 50_000 or trial.envelope.quick.delta[1].slack is not None:
         return float(trial.envelope.as_returned(part).expected[index])
     return float(read(case, high_precision(case))[part][index])

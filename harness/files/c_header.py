@@ -22,9 +22,8 @@ def write_header(path: PathName, rows: Iterable[Row], seed: int | None) -> int:
             file.writelines(f"{line}\n".encode() for line in _case(f"backcheck_{n}", row))
         cases = "".join(f"    &backcheck_{i},\n" for i in range(1, n + 1))
         file.write(f"#define BACKCHECK_COUNT {n}\n".encode())
-        file.write(
-            f"static const backcheck_case *const backcheck_cases[] = {{\n{cases}}};\n{bottom}".encode()
-        )
+        index = f"static const backcheck_case *const backcheck_cases[] = {{\n{cases}}};\n"
+        file.write((index + bottom).encode())
     return n
 
 
@@ -46,8 +45,8 @@ def _case(name: str, row: Row) -> Iterator[str]:
         return f'{{"{part.field}", {part.layer or 0}, {values}}}'
 
     layers = [
-        f'    {{{case.sizes[k - 1]}, {case.sizes[k]}, "{layer.activation}", {(layer.param or 0.0).hex()},'
-        f" {numbers(layer.weights)}, {numbers(layer.biases)},\n"
+        f'    {{{case.sizes[k - 1]}, {case.sizes[k]}, "{layer.activation}",'
+        f" {(layer.param or 0.0).hex()}, {numbers(layer.weights)}, {numbers(layer.biases)},\n"
         f"     {band(Part('weights', k))},\n     {band(Part('biases', k))}}},"
         for k, layer in enumerate(case.layers, 1)
     ]
@@ -55,7 +54,8 @@ def _case(name: str, row: Row) -> Iterator[str]:
         (each or 0.0).hex() for each in (case.loss_param, case.l2, case.learning_rate)
     )
     fields = [
-        f'{len(case.layers)}, {len(case.x)}, {name}_layers, "{case.dtype}", "{case.loss}", "{case.reduction}"',
+        f"{len(case.layers)}, {len(case.x)}, {name}_layers",
+        f'"{case.dtype}", "{case.loss}", "{case.reduction}"',
         f"{scalars}, {numbers(case.x)}, {numbers(case.y)}",
         *(band(Part(field)) for field in ("loss", "outputs", "input_gradient")),
     ]

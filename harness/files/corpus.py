@@ -44,10 +44,8 @@ def readable(value: Any, indent: str = "") -> str:
     """JSON with each row of numbers on one line."""
     inner = indent + "  "
     if isinstance(value, dict) and value:
-        lines, ends = (
-            [f"{json.dumps(key)}: {readable(each, inner)}" for key, each in value.items()],
-            "{}",
-        )
+        lines = [f"{json.dumps(key)}: {readable(each, inner)}" for key, each in value.items()]
+        ends = "{}"
     elif isinstance(value, list) and value and isinstance(value[0], list | dict):
         lines, ends = [readable(each, inner) for each in value], "[]"
     else:

@@ -101,21 +101,12 @@ class Stored(ABC):
         def add(case: Case, *answers: Answer) -> None:
             nonlocal written
             written += 1
-            file.write(
-                dumps(
-                    {
-                        "case": case.to_dict(doubles),
-                        **dict(zip(cls.columns, map(_document, answers))),
-                    }
-                )
-            )
+            results = dict(zip(cls.columns, map(_document, answers)))
+            file.write(dumps({"case": case.to_dict(doubles), **results}))
 
+        header = {"format": 1, "kind": cls.kind, "seed": seed, "declaration": declaration.given}
         with replacing(path) as file:
-            file.write(
-                dumps(
-                    {"format": 1, "kind": cls.kind, "seed": seed, "declaration": declaration.given}
-                )
-            )
+            file.write(dumps(header))
             yield add
             file.write(dumps({"count": written}))
 

@@ -57,9 +57,8 @@ def _where(error: BaseException) -> str:
 @contextmanager
 def _alarm(seconds: float) -> Iterator[None]:
     """Only the main thread can be interrupted. Anyone else's timer is put back afterwards."""
-    if threading.current_thread() is not threading.main_thread() or not hasattr(
-        signal, "setitimer"
-    ):
+    in_main = threading.current_thread() is threading.main_thread()
+    if not (in_main and hasattr(signal, "setitimer")):
         yield
         return
 

@@ -106,8 +106,8 @@ class Program(Process):
             )
         except Silent as silent:
             raise Misuse(
-                f'{program} printed no declaration, the line {{"backcheck": 1, ...}}. Is it flushing'
-                f" its standard output after each line? {self._unready(silent)}"
+                f'{program} printed no declaration, the line {{"backcheck": 1, ...}}. Is it'
+                f" flushing its standard output after each line? {self._unready(silent)}"
             ) from None
         with within(program):
             self.declaration = protocol.declaration(message)

@@ -5,6 +5,8 @@
 Replace the network with calls to your own, and declare what yours supports.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 import backcheck
@@ -12,7 +14,8 @@ import backcheck
 # ---- Your network: replace this ----------------------------------------------------------------
 
 # Each activation stands beside its derivative, which is written in terms of its output a.
-ACTIVATIONS = {
+Function = Callable[[np.ndarray], np.ndarray]
+ACTIVATIONS: dict[str, tuple[Function, Function]] = {
     "identity": (lambda z: z, np.ones_like),
     "sigmoid": (lambda z: np.exp(-np.logaddexp(0, -z)), lambda a: a * (1 - a)),
     "tanh": (np.tanh, lambda a: 1 - a**2),

@@ -69,7 +69,8 @@ def _opening(fault: Fault) -> Iterator[str]:
         )
         return
     (mistake, _, detail, _), *others = fault.names
-    yield f"Your results equal backpropagation {mistake.words}{f', {detail}' * bool(detail)} ({mistake.id})."
+    words = ", ".join(filter(None, [mistake.words, detail]))
+    yield f"Your results equal backpropagation {words} ({mistake.id})."
     if mistake.yours:
         yield from table([["expected", FORMULAS[mistake.equation]], ["yours", mistake.yours]])
     if others:
@@ -102,18 +103,15 @@ def _numbers(fault: Fault) -> list[str]:
         return []
     part, envelope = _first_part(fault), trial.envelope
     for block in envelope.blocks(part):  # a large part is shown by its first wrong block
-        got, band = (
-            np.asarray(envelope.as_judged(part, block, trial.answer[part])),
-            envelope.band(part, block),
-        )
+        got = np.asarray(envelope.as_judged(part, block, trial.answer[part]))
+        band = envelope.band(part, block)
         ratios = np.nan_to_num(excess(got, band), nan=np.inf, posinf=np.inf)
-        for flat in np.argsort(-ratios, axis=None, kind="stable")[
-            : min(_ROWS, int(np.sum(ratios > 1)))
-        ]:
-            index = np.unravel_index(flat, ratios.shape)
+        worst_first = np.argsort(-ratios, axis=None, kind="stable")
+        for flat in worst_first[: min(_ROWS, int(np.sum(ratios > 1)))]:
+            index = tuple(map(int, np.unravel_index(flat, ratios.shape)))
             place = (index[0] + block.start, *index[1:]) if isinstance(block, slice) else index
             yours, expected = _told_apart(got[index], band.expected[index])
-            rows.append([entry(part, place), yours, expected, f"±{band.tolerance[index]:.0e}"])  # type: ignore[arg-type]
+            rows.append([entry(part, place), yours, expected, f"±{band.tolerance[index]:.0e}"])
         if rows:
             break
     step = (
@@ -161,7 +159,10 @@ def _advice(fault: Fault) -> Iterator[str]:
             if convention.gradients
             else ("loss value fits", "gradients do")
         )
-        yield f"Your {fits} {convention.change}, but your {other} not. They contradict each other, so this is a bug and no convention."
+        yield (
+            f"Your {fits} {convention.change}, but your {other} not."
+            " They contradict each other, so this is a bug and no convention."
+        )
     elif fault.equation == "loss" and gradients_right:
         yield "Your gradients are right, so your loss value contradicts them: this is a bug."
     elif fault.mistake == "constant_factor" and loss_right:
@@ -169,7 +170,10 @@ def _advice(fault: Fault) -> Iterator[str]:
     if fault.mistake == "lower_precision":
         yield f'If that is meant, change the declaration: dtype="{fault.names[0].detail}".'
     if fault.mistake == "weight_gradient_transposed":
-        yield "If your layout is (inputs, units), transpose in the adapter: weights=[dW.T for dW in ...]."
+        yield (
+            "If your layout is (inputs, units), transpose in the adapter:"
+            " weights=[dW.T for dW in ...]."
+        )
 
 
 def _needs(fault: Fault) -> list[str]:

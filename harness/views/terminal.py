@@ -45,8 +45,9 @@ def strength(report: Report) -> list[tuple[str, str]]:
     """What a run without failures could have seen."""
     rows = []
     if report.resolution and report.entry_resolution:
-        text = f"{report.resolution:.1e} of the first layer's weight gradient; {report.entry_resolution:.1e} of a typical single entry"
-        rows.append(("resolution", text))
+        whole = f"{report.resolution:.1e} of the first layer's weight gradient"
+        single = f"{report.entry_resolution:.1e} of a typical single entry"
+        rows.append(("resolution", f"{whole}; {single}"))
     rows += [("covered", ", ".join(report.covered)), ("not covered", ", ".join(report.not_covered))]
     return [row for row in rows if row[1] and not report.failures]
 

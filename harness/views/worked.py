@@ -28,7 +28,7 @@ class Notation(NamedTuple):
         return self.pattern.format(self.names.get(name, name), layer, ",".join(map(str, index)))
 
     @property
-    def l(self) -> str:
+    def loss(self) -> str:
         return self.names.get("l", "l")
 
 
@@ -71,7 +71,7 @@ def worked(
     }
     ratios = {part: excess(got, envelope.whole(part)) for part, got in mine.items()}
     lines, heading = [f"{network(case)}, {case.dtype}"], None
-    if case.parameters * len(case.x) > MAX_WORKED and not full:
+    if case.work > MAX_WORKED and not full:
         return [*lines, "", *_summary(envelope, ratios, oracles or {})]
     for equation, text, part, place in _Working(case, symbol).lines():
         if equation != heading:
@@ -123,7 +123,8 @@ class _Working:
         layer = self.case.layers[k - 1]
         param = "" if layer.param is None else f"; {layer.param:g}"
         if self.net.f[k].coupled:
-            return f"{layer.activation}({', '.join(number(sample.q[k, m]) for m in self.net.units(k))})[{j}]"
+            q = ", ".join(number(sample.q[k, m]) for m in self.net.units(k))
+            return f"{layer.activation}({q})[{j}]"
         return f"{layer.activation}{prime}({number(sample.q[k, j])}{param})"
 
     def forward(self, sample: Sample, s: int) -> Iterator[Line]:
@@ -146,7 +147,7 @@ class _Working:
         )
         yield Line(
             "loss",
-            f"{symbol.l} = {self.case.loss}([{a}], [{y}]) = {number(sample.l)}",
+            f"{symbol.loss} = {self.case.loss}([{a}], [{y}]) = {number(sample.l)}",
             Part("loss"),
         )
 
@@ -155,21 +156,14 @@ class _Working:
         for k in range(self.T, 0, -1):
             equation = "output_delta" if k == self.T else "hidden_delta"
             for j in units(k):
-                paths = (
-                    ""
-                    if k == self.T
-                    else _products((sample.delta[k + 1, i], w[k + 1, i, j]) for i in units(k + 1))
-                    + " = "
-                )
-                yield Line(
-                    equation,
-                    f"∂{symbol.l}/∂{symbol('r', k, j)} = {paths}{number(sample.dl_dr[k, j])}",
-                )
+                text = number(sample.dl_dr[k, j])
+                if k < self.T:
+                    paths = ((sample.delta[k + 1, i], w[k + 1, i, j]) for i in units(k + 1))
+                    text = f"{_products(paths)} = {text}"
+                yield Line(equation, f"∂{symbol.loss}/∂{symbol('r', k, j)} = {text}")
             for j in units(k):
-                yield Line(
-                    equation,
-                    f"{symbol('δ', k, j)} = {self.chain(k, j, sample)} = {number(sample.delta[k, j])}",
-                )
+                text = f"{self.chain(k, j, sample)} = {number(sample.delta[k, j])}"
+                yield Line(equation, f"{symbol('δ', k, j)} = {text}")
 
     def chain(self, k: int, j: int, sample: Sample) -> str:
         f, units = self.net.f[k], self.net.units(k)
@@ -182,9 +176,10 @@ class _Working:
         return f"{self.f(k, j, sample, '′')} · {_n(sample.dl_dr[k, j])} = {slope}"
 
     def gradients(self, sample: Sample) -> Iterator[Line]:
-        symbol, d = self.symbol, f"∂{self.symbol.l}/∂"
+        symbol, d = self.symbol, f"∂{self.symbol.loss}/∂"
         for (k, i, j), value in sample.dl_dw.items():
-            text = f"{d}{symbol('w', k, i, j)} = {_products([(sample.delta[k, i], sample.r[k - 1, j])])} = {number(value)}"
+            product = _products([(sample.delta[k, i], sample.r[k - 1, j])])
+            text = f"{d}{symbol('w', k, i, j)} = {product} = {number(value)}"
             yield Line("weight_gradient", text, Part("weights", k), (i - 1, j - 1))
         for (k, i), value in sample.dl_db.items():
             text = f"{d}{symbol('b', k, i)} = {symbol('δ', k, i)} = {number(value)}"
@@ -195,7 +190,7 @@ class _Working:
             yield Line("input_gradient", text, Part("input_gradient"), (0, j - 1))
 
     def totals(self) -> Iterator[Line]:
-        symbol, found, l2, d = self.symbol, self.found, self.case.l2, f"∂{self.symbol.l}/∂"
+        symbol, found, l2, d = self.symbol, self.found, self.case.l2, f"∂{self.symbol.loss}/∂"
         equation = "batch" + " and penalty" * bool(l2)
 
         def total(values: Iterable[float], penalty: str, value: float) -> str:
@@ -206,7 +201,7 @@ class _Working:
         squares = f"{number(sum(w * w for w in self.net.w.values()))} / 2"
         yield Line(
             equation,
-            f"{symbol.l} = {total((s.l for s in found.samples), squares, found.l)}",
+            f"{symbol.loss} = {total((s.l for s in found.samples), squares, found.l)}",
             Part("loss"),
         )
         for (k, i, j), value in found.dl_dw.items():
@@ -249,19 +244,10 @@ def _summary(
     rows += [spread(f"δ[{k}]", steps.delta[k].value) for k in reversed(steps.f)]
     gaps = [["largest gap", *oracles]]
     for part in envelope.shapes:
-        expected = np.concatenate(
-            [
-                np.atleast_1d(envelope.screen(part, block).expected)
-                for block in envelope.blocks(part)
-            ]
-        )
-        rows.append(spread(entry(part, ()), expected))
-        gaps.append(
-            [
-                entry(part, ()),
-                *(f"{abs(each[part] - expected).max():.1e}" for each in oracles.values()),
-            ]
-        )
+        blocks = (envelope.screen(part, block).expected for block in envelope.blocks(part))
+        name, expected = entry(part, ()), np.concatenate(list(map(np.atleast_1d, blocks)))
+        rows.append(spread(name, expected))
+        gaps.append([name, *(f"{abs(it[part] - expected).max():.1e}" for it in oracles.values())])
     yield "Summarised from the matrix form, since it is large. --full writes it all out."
     yield from ["", *table(rows)]
     if ratios:
