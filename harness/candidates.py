@@ -7,7 +7,8 @@ from typing import Any
 
 from backcheck.impl.case import Case, Result
 from backcheck.impl.misuse import Misuse, brief
-from backcheck.properties.declaration import Declaration, declare
+from backcheck.properties.declaration import Declaration
+from backcheck.properties.declare import declare
 
 
 @dataclass(eq=False)

@@ -22,7 +22,7 @@ from backcheck.oracles.frameworks import frameworks
 from backcheck.oracles.noise import Precision
 from backcheck.properties.answers import Answer, Broken, Unsupported, read
 from backcheck.properties.build import build
-from backcheck.properties.declaration import everything
+from backcheck.properties.declare import everything
 from backcheck.properties.trials import Examiner, Trial
 from backcheck.report import Report
 from backcheck.run import Options, planned, run

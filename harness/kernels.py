@@ -1,6 +1,5 @@
 """A candidate from one custom kernel, set into a network of the framework's own operations."""
 
-import inspect
 from typing import Any
 
 from backcheck.candidates import Candidate, candidate
@@ -39,7 +38,7 @@ def kernel(
     if "sizes" not in declaration:
         keys["depth"] = [1, 2]  # the kernel's own shapes matter, and JAX compiles every layer anew
     network = load(one_of(framework or _framework(function), FRAMEWORKS, "framework"))
-    apply = function.apply if inspect.isclass(function) else function
+    apply = getattr(function, "apply", function) if isinstance(function, type) else function
     operation = (lambda *arguments: apply(*arguments[:-1])) if pinned else apply
 
     def run(case: Case) -> Result:

@@ -50,7 +50,8 @@ class Maths:
         return z
 
     def if_positive(self, test: Number, yes: Number, no: Number) -> Number:
-        return np.where(test > 0, yes, no)[()]
+        chosen: Any = np.where(test > 0, yes, no)
+        return chosen[()]
 
     def step(self, test: Number) -> Number:
         return self.if_positive(test, self.number(1), self.number(0))
@@ -77,7 +78,8 @@ class Scalars(Maths):
         super().__init__()
 
     def elementary(self, name: str) -> Callable[[Number], Number]:
-        return np.frompyfunc(getattr(self.library, name), 1, 1)
+        function: Callable[[Number], Number] = np.frompyfunc(getattr(self.library, name), 1, 1)
+        return function
 
     def number(self, value: float) -> Number:
         return self.convert(value)

@@ -134,9 +134,9 @@ class Envelope:
         if k is None:
             return steps.loss if field == "loss" else steps.sent_back(0)
         found = steps.weight_gradient(k, block) if field == "weights" else steps.bias_gradient(k)
-        if self.case.learning_rate is None:
+        if (rate := self.case.learning_rate) is None:
             return found
-        return self._stepped(found, getattr(self.case.layers[k - 1], field)[block])
+        return self._stepped(found, getattr(self.case.layers[k - 1], field)[block], rate)
 
     def _band(self, found: Uncertain, part: Part) -> Band:
         shape = self.shapes[part]
@@ -144,9 +144,9 @@ class Envelope:
             return Band(found.value, found.tolerance())
         return Band(found.value.reshape(shape), found.tolerance().reshape(shape))
 
-    def _stepped(self, gradient: Uncertain, before: Array) -> Uncertain:
+    def _stepped(self, gradient: Uncertain, before: Array, rate: float) -> Uncertain:
         """Add the rounding of the step, which may be taken one sample's share at a time."""
         noise, g = gradient.noise, gradient.value
-        size = abs(np.asarray(before, float)) / self.case.learning_rate + abs(g)
+        size = abs(np.asarray(before, float)) / rate + abs(g)
         shares = noise.sum_u2 / noise.u2 * (len(self.case.x) - 1)
         return gradient.roughened(size * (1 + shares) ** 0.5 + abs(g))

@@ -16,7 +16,7 @@ from backcheck.impl.table import Bound
 from backcheck.oracles.forms import whole_jacobian
 from backcheck.oracles.noise import Variances
 from backcheck.oracles.pointwise import Applied, activate, lose
-from backcheck.oracles.uncertain import UNCERTAIN, Uncertain
+from backcheck.oracles.uncertain import Uncertain
 
 
 def affine(r: Uncertain, layer: Layer) -> Uncertain:
@@ -70,7 +70,7 @@ class Backprop:
         if shares is None:
             return v
         summed = v.value * whole_jacobian(v.noise, v.value.shape[1])
-        return (v - shares * UNCERTAIN.sum(v)).roughened(summed)
+        return (v - shares * v.row_sums()).roughened(summed)
 
     def loss_slope(self, L: Bound, a: Uncertain) -> Uncertain:
         """The derivative of the reduced loss with respect to `a`. Keeps the loss's terms too."""
@@ -140,4 +140,4 @@ class Backprop:
 
 
 def _total(terms: Uncertain) -> Uncertain:
-    return UNCERTAIN.sum(terms.moved(lambda part: part.reshape(*part.shape[:-2], 1, -1)))
+    return terms.moved(lambda part: part.reshape(*part.shape[:-2], 1, -1)).row_sums()

@@ -54,7 +54,12 @@ class Uncertain:
             self.noise, self.value.T[rows], error, None if slack is None else slack.T[rows]
         )
 
-    T = property(transposed)
+    @property
+    def T(self) -> "Uncertain":
+        return self.transposed()
+
+    def row_sums(self) -> "Uncertain":
+        return self @ np.ones((self.value.shape[1], 1))
 
     def column_sums(self) -> "Uncertain":
         if self.slack is not None:
@@ -95,7 +100,7 @@ class Uncertain:
         value = self.value - plain(other)
         return self.then(value, value, (self, None), (other, -1))
 
-    def __rsub__(self, other: Any) -> "Uncertain":
+    def __rsub__(self, other: Array | float) -> "Uncertain":
         return -self + other
 
     def __mul__(self, other: Any) -> "Uncertain":
@@ -200,7 +205,7 @@ class UncertainMaths(Maths):
         return Uncertain(unsure[0].noise, value, error)
 
     def sum(self, z: Number) -> Number:
-        return z @ np.ones((z.value.shape[1], 1)) if isinstance(z, Uncertain) else FLOATS.sum(z)
+        return z.row_sums() if isinstance(z, Uncertain) else FLOATS.sum(z)
 
     def largest(self, z: Number) -> Number:
         return FLOATS.largest(plain(z))

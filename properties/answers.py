@@ -73,7 +73,7 @@ def _per_layer(value: Any, field: str, depth: int) -> Any:
     if value is None:
         advice = " Code without them declares bias=False." if field == "biases" else ""
         raise Broken("shape", f"The result has no {field}.{advice}")
-    if not (isinstance(value, list | tuple) or getattr(value, "ndim", 0)):
+    if not (isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0):
         raise Broken("shape", f"The {field} must be a list, one entry a layer; got {brief(value)}.")
     if len(value) != depth:
         raise Broken("shape", f"The {field} have {len(value)} entries, for {depth} layer(s).")

@@ -162,7 +162,7 @@ def _layer(
     loss = recipe.loss.name if k == len(recipe.activations) else None
     low, high = q_limits(name, loss, n, declaration.precision, style == "extreme")
 
-    w = rng.standard_normal(
+    w: Array = rng.standard_normal(
         (n, recipe.sizes[k - 1]), np.float64 if dtype == "float64" else np.float32
     )
     b = rng.normal(0, 0.5, n) * declaration.bias
@@ -216,7 +216,8 @@ def kink_points(f: Bound) -> Sequence[float]:
 
 
 def _margin(z: Uncertain) -> Array:
-    return 2 * z.reach() + _LEAST_MARGIN
+    margin: Array = 2 * z.reach() + _LEAST_MARGIN
+    return margin
 
 
 def _clear_of_kinks(

@@ -433,7 +433,7 @@ class _LastSample(Mistaken):
 class _UpdatedWeights(Mistaken):
     def sent_back(self, k: int) -> Uncertain:
         step = self.weight_gradient(k + 1, slice(None)) * (self.case.learning_rate or 0)
-        return self.delta[k + 1] @ (self.w(k + 1).astype(float) - step)
+        return self.delta[k + 1] @ (-step + self.w(k + 1).astype(float))
 
 
 @mistake(
@@ -475,7 +475,7 @@ class _PenaltyOnBiases(Mistaken):
 class _Scaled(Mistaken):
     def output_delta(self) -> Uncertain:
         factor, doubt = self.how["factor"]
-        delta = super().output_delta() * factor
+        delta = super().output_delta() * float(factor)
         return delta.roughened(delta.value * doubt / self.noise.u)
 
 

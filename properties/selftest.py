@@ -17,7 +17,8 @@ from backcheck.oracles.frameworks import Oracle
 from backcheck.properties import laws
 from backcheck.properties.answers import Answer, read
 from backcheck.properties.build import Recipe, build
-from backcheck.properties.declaration import Choice, Declaration, everything
+from backcheck.properties.declaration import Choice, Declaration
+from backcheck.properties.declare import everything
 from backcheck.properties.strategies import recipes
 
 _SHRINK_CALLS = 300

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from backcheck.impl.case import Case
 from backcheck.properties.build import Recipe, build, fitted
-from backcheck.properties.declaration import Declaration, everything
+from backcheck.properties.declaration import Declaration
+from backcheck.properties.declare import everything
 
 _STYLES = ("plain", "wide", "saturated", "far", "zeros", "equal")
 

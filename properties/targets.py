@@ -23,7 +23,7 @@ def draw_targets(
     kind, (samples, n) = L.function.targets, a.shape
     confidently_wrong = style in ("saturated", "extreme")
     if labels or (kind == "distribution" and not soft):
-        classes = rng.integers(max(n, 2) if n == 1 else n, size=samples)
+        classes = rng.integers(max(n, 2), size=(samples,))
         if confidently_wrong:
             classes[0] = a[0].argmin()
         return one_hot(classes, n, kind)
@@ -66,9 +66,10 @@ def refitted(y: Array, kind: str, labels: bool) -> Array:
     if labels:
         return one_hot(y.argmax(axis=1) if y.shape[1] > 1 else y[:, 0] > 0, y.shape[1], kind)
     if kind == "distribution":
-        y = np.floor(np.clip(y, 0, 1) / np.maximum(1, abs(y).sum(axis=1, keepdims=True)) * _GRAIN)
-        y[np.arange(len(y)), y.argmax(axis=1)] += _GRAIN - y.sum(axis=1)
-        return y / _GRAIN
+        y = np.clip(y, 0, 1) / np.maximum(1, abs(y).sum(axis=1, keepdims=True))
+        shares: Array = np.floor(y * _GRAIN) / _GRAIN
+        shares[np.arange(len(y)), shares.argmax(axis=1)] += 1 - shares.sum(axis=1)
+        return shares
     valid: dict[str, Array] = {
         "signs": np.where(y > 0, 1.0, -1.0),
         "unit": np.clip(y, 0, 1),

@@ -13,7 +13,7 @@ from backcheck import Case, Misuse
 from backcheck.files.baseline import Baseline
 from backcheck.files.suite import Suite
 from backcheck.properties.answers import Broken
-from backcheck.properties.declaration import declare
+from backcheck.properties.declare import declare
 from backcheck.runners import protocol
 from support import CASE, TESTS, cli_report, misuse, one_by_one, report_of
 

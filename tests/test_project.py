@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from backcheck.impl.table import ACTIVATIONS, LOSSES
-from backcheck.properties.declaration import DEFAULTS
+from backcheck.properties.declare import DEFAULTS
 from candidates import faulty
 from support import EXAMPLES, ROOT, TESTS, cli
 

@@ -14,7 +14,8 @@ from backcheck.impl.documents import MAX_DOCUMENT, PathName, opened, parsed
 from backcheck.impl.misuse import Misuse, brief, record, version, within
 from backcheck.oracles.envelope import FIELDS, Envelope
 from backcheck.properties.answers import Answer, Broken, as_result, label, read
-from backcheck.properties.declaration import Declaration, declare
+from backcheck.properties.declaration import Declaration
+from backcheck.properties.declare import declare
 from backcheck.properties.trials import Trial
 from backcheck.report import Finding
 from backcheck.runners.protocol import doubles, dumps

@@ -11,7 +11,8 @@ from typing import Any
 from backcheck.impl.case import Case
 from backcheck.impl.misuse import Misuse, within
 from backcheck.properties.answers import Answer, Broken
-from backcheck.properties.declaration import Declaration, declare
+from backcheck.properties.declaration import Declaration
+from backcheck.properties.declare import declare
 from backcheck.runners import protocol
 from backcheck.runners.child import Child, Silent
 from backcheck.runners.worker import HEADER, framed

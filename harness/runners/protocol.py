@@ -12,7 +12,8 @@ from backcheck.impl.case import Case, Result
 from backcheck.impl.misuse import Misuse, one_of, version
 from backcheck.oracles.envelope import FIELDS
 from backcheck.properties.answers import Answer, Broken, Unsupported, read
-from backcheck.properties.declaration import Declaration, declare
+from backcheck.properties.declaration import Declaration
+from backcheck.properties.declare import declare
 
 _KEYS = ("id", *FIELDS, "unsupported", "error")
 
