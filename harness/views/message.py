@@ -107,7 +107,7 @@ def _numbers(fault: Fault) -> list[str]:
         band = envelope.band(part, block)
         ratios = np.nan_to_num(excess(got, band), nan=np.inf, posinf=np.inf)
         worst_first = np.argsort(-ratios, axis=None, kind="stable")
-        for flat in worst_first[: min(_ROWS, int(np.sum(ratios > 1)))]:
+        for flat in sorted(worst_first[: min(_ROWS, int(np.sum(ratios > 1)))]):
             index = tuple(map(int, np.unravel_index(flat, ratios.shape)))
             place = (index[0] + block.start, *index[1:]) if isinstance(block, slice) else index
             yours, expected = _told_apart(got[index], band.expected[index])
