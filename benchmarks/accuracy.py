@@ -13,10 +13,10 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from itertools import islice, product
 from multiprocessing import get_context
-from pathlib import Path
 
-os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from tables import HERE, table
+
+sys.path.insert(0, str(HERE.parent / "tests"))
 warnings.simplefilter("ignore")
 
 from backcheck.impl.dtypes import FORMATS  # noqa: E402
@@ -25,12 +25,6 @@ from support import LARGE_CASES, large_case_verdict, planned_trials, report_of, 
 
 PEER_CASES, PEER_PARAMETERS, SEEDS = 300, 150, 20
 LADDER = [m * 10.0**e for e in range(-16, 0) for m in (1, 1.5, 2, 3, 5, 7)]
-
-
-def table(title, header, rows):
-    print(f"\n{title}\n")
-    for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(map(str, row)) + " |", flush=True)
 
 
 def alarms_of(job):

@@ -77,3 +77,8 @@ def check_grads(case, result):
 
 
 PEERS = {"gradcheck": gradcheck, "check_grads": check_grads, "assert_close": assert_close}
+
+if __name__ == "__main__":  # the script that a cold `backcheck check` is timed against
+    from subjects import backprop, small_networks
+
+    assert all(assert_close(case, backprop(case)) for case in small_networks(200, seed=1))

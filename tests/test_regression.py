@@ -99,8 +99,10 @@ def test_a_bug_is_found_saved_fixed_brought_back_and_caught_by_the_corpus(fault)
     assert backcheck.Case.load(found.saved).to_dict() == found.case.to_dict()
     fixed = checked(version(None), corpus="corpus")
     assert (fixed.verdict, fixed.replayed) == ("pass", 1)
-    assert checked(version(fault), cases=1).verdict != "fail"
-    assert checked(version(fault), cases=1, corpus="corpus").failures[0].equation == found.equation
+    too_small = {"cases": 1, "sizes": [1, 1]}
+    assert checked(version(fault), **too_small).verdict != "fail"
+    [again] = checked(version(fault), corpus="corpus", **too_small).failures
+    assert again.equation == found.equation
     assert Path(found.saved).exists()
 
 
