@@ -9,9 +9,9 @@ from typing import Any
 
 from backcheck import pytest_plugin
 from backcheck.candidates import Candidate, marked
-from backcheck.impl.case import Case, Result
+from backcheck.impl.case import Case, Result, checked_case
 from backcheck.impl.documents import PathName
-from backcheck.impl.misuse import Misuse, brief, flag, one_of, real
+from backcheck.impl.misuse import flag, one_of, real
 from backcheck.oracles.envelope import Envelope
 from backcheck.oracles.noise import Precision
 from backcheck.properties.answers import Broken, read_shaped
@@ -61,7 +61,7 @@ def check(
         corpus=corpus,
     )
     name = candidate.__name__
-    timed = partial(ask, candidate, real(timeout, "timeout", 1e-3))
+    timed = partial(ask, candidate, min(real(timeout, "timeout", 1e-3), 1e7))
     report, _ = run(name, timed, declaration, options)
 
     test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0]
@@ -90,7 +90,9 @@ def features(candidate: Candidate, xfail: Collection[str] = ()) -> list[Any]:
 
     declaration, parameters = marked(candidate).declaration, []
     names = declaration.functions
-    faulty = frozenset(one_of(name, names, "xfail") for name in xfail)
+    faulty = frozenset(
+        one_of(name, names, "xfail") for name in ([xfail] if isinstance(xfail, str) else xfail)
+    )
     known = pytest.mark.xfail(strict=True, raises=Failure, reason="a known fault")
     for feature in map(Feature, names):
         feature.avoid = faulty
@@ -127,9 +129,7 @@ def verify(
 ) -> Report:
     """Judge one result on your own network and data. Raises `Failure` unless it is a pass."""
     __tracebackhide__ = True
-    if not isinstance(case, Case):
-        raise Misuse(f"case: expected a backcheck.Case (see Case.from_dict), got {brief(case)}")
-    envelope = Envelope(case, Precision.of(case.dtype, accumulate, activation_error))
+    envelope = Envelope(checked_case(case), Precision.of(case.dtype, accumulate, activation_error))
     try:
         trial = judged(envelope, read_shaped(envelope.shapes, result, flag(bias, "bias")))
     except Broken as broken:

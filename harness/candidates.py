@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import update_wrapper
-from typing import Any
+from typing import Any, Never
 
 from backcheck.impl.case import Case, Result
 from backcheck.impl.misuse import Misuse, brief
@@ -25,9 +25,18 @@ class Candidate:
     def __call__(self, case: Case) -> Result:
         return self.function(case)
 
+    def __get__(self, instance: object, owner: type | None = None) -> "Candidate":
+        """As a method, it is bound like the function that it marks."""
+        bind = getattr(self.function, "__get__", None)
+        return Candidate(bind(instance, owner), self.declaration) if bind else self
 
-def candidate(**declaration: Any) -> Callable[[Callable[[Case], Result]], Candidate]:
+
+def candidate(
+    *unnamed: Never, **declaration: Any
+) -> Callable[[Callable[[Case], Result]], Candidate]:
     """Say what a function supports. The keys are those of the declaration."""
+    if unnamed:
+        raise Misuse("candidate takes keywords: @backcheck.candidate(activations=..., losses=...)")
     declared = declare(declaration)
     return lambda function: Candidate(function, declared)
 

@@ -24,7 +24,11 @@ class _TakesProgram(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         at = args.index("--") if "--" in args else len(args)
         ctx.meta[_PROGRAM] = args[at + 1 :]
-        return super().parse_args(ctx, args[:at])
+        try:
+            return super().parse_args(ctx, args[:at])
+        except click.UsageError as error:
+            hint = "; a program goes after --" * ("extra argument" in error.message)
+            raise Misuse(error.format_message() + hint) from None
 
 
 def _numbers(separator: str, example: str) -> Command:
@@ -192,8 +196,7 @@ def explain(target: str | None, timeout: float, **options: Any) -> int:
     "--format",
     "form",
     type=click.Choice(["jsonl", "c"]),
-    default="jsonl",
-    help="JSON Lines, or a C99 header.",
+    help="JSON Lines, or a C99 header.  [default: c for a .h file]",
 )
 @click.option("--activations", metavar="A,B", help="[default: the target's, or all]")
 @click.option("--losses", metavar="A,B", help="[default: the target's, or all that suit]")

@@ -1,6 +1,5 @@
 """What the commands do. Each gives its exit code."""
 
-import os
 import shlex
 import time
 from contextlib import suppress
@@ -11,6 +10,7 @@ from typing import Any
 from backcheck.files import suite as suites
 from backcheck.files.baseline import Baseline, changed_bits
 from backcheck.files.c_header import write_header
+from backcheck.files.overwriting import check_outputs
 from backcheck.files.suite import Suite
 from backcheck.files.writing import write
 from backcheck.impl.case import Case
@@ -28,7 +28,7 @@ from backcheck.report import Report
 from backcheck.run import Options, planned, run
 from backcheck.runners.process import Process
 from backcheck.views.console import publish, show
-from backcheck.views.text import count, plain
+from backcheck.views.text import count, outside, plain
 from backcheck.views.worked import worked
 
 # The options that a command which repeats a run must give again.
@@ -49,7 +49,8 @@ def check(
 ) -> int:
     started = time.monotonic()
     suite, baseline, shard = given["suite"], given["baseline"], given["shard"]
-    _check_outputs(process, target, [json, html, junit], [suite, baseline])
+    outputs = {"json": json, "html": html, "junit": junit}
+    check_outputs(outputs, [*_sources(process, target), suite, baseline])
     if suite and baseline:
         raise Misuse("give --suite or --baseline, not both")
     if shard and not (len(shard) == 2 and 1 <= shard[0] <= shard[1]):
@@ -99,18 +100,8 @@ def _run(process: Process, target: str | None, options: Options, given: dict[str
     return report
 
 
-def _check_outputs(
-    process: Process | None, target: str | None, outputs: list[str | None], inputs: list[str | None]
-) -> None:
-    """Refuse, before any work, to write over what the run reads."""
-    sources = [target.rsplit(":", 1)[0]] if target else process.child.command if process else []
-    taken = {os.path.realpath(name) for name in [*sources, *inputs] if name}
-    for name in filter(None, outputs):
-        if os.path.isdir(name):
-            raise Misuse(f"cannot write {name}: it is a folder")
-        if os.path.realpath(name) in taken and name not in ("-", os.devnull):
-            raise Misuse(f"cannot write {name}: this run uses it for something else")
-        taken.add(os.path.realpath(name))
+def _sources(process: Process | None, target: str | None) -> list[str]:
+    return [target.rsplit(":", 1)[0]] if target else process.child.command if process else []
 
 
 class _NotRecorded(Exception):
@@ -120,7 +111,7 @@ class _NotRecorded(Exception):
 def record(
     process: Process, target: str | None, *, output: str, json: str | None, **given: Any
 ) -> int:
-    _check_outputs(process, target, [output, json], [])
+    check_outputs({"baseline": output, "json": json}, _sources(process, target))
     options, steady = _options(given), True
 
     def keep(trial: Trial) -> None:
@@ -156,11 +147,11 @@ def export(
     target: str | None,
     *,
     output: str,
-    form: str,
+    form: str | None,
     declare: str,
     **given: Any,
 ) -> int:
-    _check_outputs(process, target, [output], [])
+    check_outputs({"suite": output}, _sources(process, target))
     with within("declare"):
         keys = parsed(declare)
         if not isinstance(keys, dict):
@@ -179,7 +170,7 @@ def export(
     if (first := next(rows, None)) is None:
         show(["INCONCLUSIVE  No case could tell a gradient from zero, so nothing was written."])
         return 3
-    if form == "c":
+    if form == "c" or (form is None and output.endswith(".h")):
         written = write_header(output, chain([first], rows), options.seed)
     else:
         with Suite.writer(output, declaration, options.seed) as add:
@@ -193,7 +184,7 @@ def export(
 def explain(process: Process | None, *, path: str, notation: str, oracles: bool, full: bool) -> int:
     case, yours, notes, code = Case.load(path), None, [], 0
     if process and (key := process.declaration.objection(case)):
-        raise Misuse(f"{path}: the case is outside the candidate's declared {key}")
+        raise Misuse(f"{path}: the case is {outside(key, case)}")
     envelope = Envelope(
         case, process.declaration.precision if process else Precision.of(case.dtype)
     )

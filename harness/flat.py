@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from backcheck.impl.case import Case
+from backcheck.impl.case import Case, checked_case
 from backcheck.impl.dtypes import Array
 from backcheck.impl.misuse import Misuse, one_of
 
@@ -37,7 +37,7 @@ def _places(case: Case, bias: str | None, per: str) -> list[tuple[Array, Array]]
     first = bias is not None and one_of(bias, ["first", "last"], "bias") == "first"
     by_unit = one_of(per, ["unit", "layer"], "per") == "unit"
     places, start = [], 0
-    for layer in case.layers:
+    for layer in checked_case(case).layers:
         units, inputs = layer.weights.shape
         block = np.arange(start, start := start + units * (inputs + (bias is not None)))
         if bias and by_unit:

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import numpy as np
+
 from backcheck.candidates import Candidate, candidate
-from backcheck.impl.case import Case, Result
+from backcheck.impl.case import Case, Layer, Result
 from backcheck.impl.formula import definitions, tables
-from backcheck.impl.misuse import Misuse, one_of
-from backcheck.oracles.frameworks import FRAMEWORKS, load
+from backcheck.impl.misuse import Misuse, brief, one_of
+from backcheck.oracles.frameworks import FRAMEWORKS, Oracle, load
 
 
 def kernel(
@@ -38,6 +40,9 @@ def kernel(
     if "sizes" not in declaration:
         keys["depth"] = [1, 2]  # the kernel's own shapes matter, and JAX compiles every layer anew
     network = load(one_of(framework or _framework(function), FRAMEWORKS, "framework"))
+    if declaration.get("returns") == "weights":
+        raise Misuse("returns: a kernel gives gradients, and takes no training step")
+    _try_device(network, device)
     apply = getattr(function, "apply", function) if isinstance(function, type) else function
     operation = (lambda *arguments: apply(*arguments[:-1])) if pinned else apply
 
@@ -46,6 +51,17 @@ def kernel(
 
     run.__name__ = getattr(function, "__name__", name)
     return candidate(**keys | declaration)(run)
+
+
+def _try_device(network: Oracle, device: Any) -> None:
+    """Without the kernel, so that a missing device is not taken for its crash."""
+    case = Case(
+        [Layer(np.ones((1, 1)), np.ones(1), "identity")], "squared_error", *np.ones((2, 1, 1))
+    )
+    try:
+        network(case, "float32", device)
+    except (RuntimeError, AssertionError, TypeError, ValueError) as error:
+        raise Misuse(f"device: {brief(device)}: {str(error).splitlines()[0]}") from None
 
 
 def _framework(function: Any) -> str:

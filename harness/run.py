@@ -1,8 +1,10 @@
 """One check from end to end: the corpus, then the plan or a stored file, then the report."""
 
+import os
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -10,7 +12,7 @@ from itertools import islice
 from backcheck.files.corpus import Corpus
 from backcheck.files.stored import Stored
 from backcheck.impl.documents import PathName
-from backcheck.impl.misuse import Misuse, real, whole
+from backcheck.impl.misuse import Misuse, brief, real, whole
 from backcheck.properties.answers import Ask
 from backcheck.properties.build import Recipe
 from backcheck.properties.declaration import Declaration
@@ -20,7 +22,7 @@ from backcheck.properties.search import Search
 from backcheck.properties.trials import Examiner, Trial
 from backcheck.report import Finding, Report
 from backcheck.views.message import finding
-from backcheck.views.text import count, plain
+from backcheck.views.text import count, outside, plain
 
 CASES = 200
 MAX_CASES = 10**9
@@ -48,6 +50,8 @@ class Options:
         if self.seed is None:  # shards must agree on the plan without talking to each other
             self.seed = 0 if self.shard else secrets.randbelow(10**6)
         self.seed = whole(self.seed, "seed", 0)
+        if not isinstance(self.corpus, str | os.PathLike | None):
+            raise Misuse(f"corpus: expected a folder or None, got {brief(self.corpus)}")
         if self.seconds is not None:
             real(self.seconds, "time", 0)
 
@@ -63,7 +67,7 @@ def planned(declaration: Declaration, options: Options) -> Iterator[Recipe]:
 
 def run(name: str, ask: Ask, declared: Declaration, options: Options) -> tuple[Report, int]:
     """The report, and how far into the plan the run came."""
-    declaration = declared.narrowed(options.sizes, options.batch)
+    declaration = declared if options.stored else declared.narrowed(options.sizes, options.batch)
     search = Search(Examiner(ask, declared), declaration)
     report = Report(
         name, declared.precision.dtype, options.seed, measure=search.coverage.resolution
@@ -75,17 +79,24 @@ def run(name: str, ask: Ask, declared: Declaration, options: Options) -> tuple[R
         steps = (partial(search.follow, recipe) for recipe in planned(declaration, options))
     _replay(corpus, search, report)
 
-    deadline, reached = time.monotonic() + (options.seconds or float("inf")), 0
+    deadline, reached, kept = time.monotonic() + (options.seconds or float("inf")), 0, 0
     for index, step in enumerate(islice(steps, options.cases)):
         if search.stopped or (index and time.monotonic() > deadline):
             break
         reached += 1
         if options.takes(index):
             _observe(index, step(twice=index % _TWICE == 0), options)
+        if index >= CASES and kept < len(search.diagnosed):  # a long run may be cancelled
+            kept = len(search.diagnosed)
+            with suppress(Misuse):  # the last attempt reports it
+                for fault in search.distinct():
+                    corpus.save(fault.trial.case)
 
     report.failures = [_saved(fault, corpus, report) for fault in search.faults()]
     report.failures += stored.findings(bool(report.failures)) if stored else []
     _summarise(search, options, report)
+    if stored and reached < len(stored.rows):
+        report.notes.append(f"Only {reached} of the {len(stored.rows)} stored cases were run.")
     return report, reached
 
 
@@ -99,9 +110,7 @@ def _observe(index: int, trial: Trial | None, options: Options) -> None:
 def _replay(corpus: Corpus, search: Search, report: Report) -> None:
     for path, case in corpus.cases():
         if key := search.examiner.declaration.objection(case):
-            report.notes.append(
-                f"{plain(path)} was not replayed: it is outside the declared {key}."
-            )
+            report.notes.append(f"{plain(path)} was not replayed: it is {outside(key, case)}.")
         elif not search.stopped:
             trial = search.examine(search.examiner.envelope(case), twice=True, primed=True)
             if trial and (trial.passed or trial.failed):

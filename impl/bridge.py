@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from backcheck.impl import general
-from backcheck.impl.case import Case, Result
+from backcheck.impl.case import Case, Result, checked_case
 from backcheck.impl.dtypes import Array
 from backcheck.impl.fused import FUSED
 from backcheck.impl.general import Batch, Indexed, Network
@@ -76,7 +76,7 @@ def reference(case: Case, m: Maths = FLOATS) -> Result:
 
     A case with a learning rate asks for the parameters after one step, in place of gradients.
     """
-    found, n, T = trace(case, m), case.sizes, len(case.layers)
+    found, n, T = trace(checked_case(case), m), case.sizes, len(case.layers)
     w, b = found.dl_dw, found.dl_db
     if case.learning_rate is not None:
         net, rate = network(case, m), m.number(case.learning_rate)

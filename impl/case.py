@@ -159,6 +159,12 @@ class Case:
         return f, Bound(losses[self.loss], m, self.loss_param)
 
 
+def checked_case(value: object) -> Case:
+    if not isinstance(value, Case):
+        raise Misuse(f"case: expected a backcheck.Case (see Case.from_dict), got {brief(value)}")
+    return value
+
+
 def count_parameters(sizes: Sequence[int]) -> int:
     return sum((before + 1) * after for before, after in pairwise(sizes))
 

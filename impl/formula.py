@@ -134,7 +134,9 @@ def _tree(node: ast.expr, room: int) -> Tree:
             raise Misuse("write a power with **, not ^")
         case ast.Call(ast.Name("where"), [ast.Compare(left, [sign], [right]), yes, no], []):
             return _where(inner(left), sign, inner(right), inner(yes), inner(no))
-        case ast.Call(ast.Name("where")):
+        case ast.Call(ast.Attribute(attr=name)) if name in _ARITY:
+            raise Misuse(f"write {name} alone, without a module in front")
+        case ast.Call(ast.Name("where")) | ast.IfExp() | ast.Compare():
             raise Misuse("where takes one comparison and two values: where(z > 0, z, 0)")
         case ast.Call(ast.Name(name), arguments, []):
             if len(arguments) != _ARITY[one_of(name, _ARITY, "function")]:

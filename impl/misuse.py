@@ -15,6 +15,26 @@ class Misuse(ValueError):
 
 brief = reprlib.repr
 
+# Names from other libraries, whose spelling would not lead to ours.
+_ALSO_CALLED = {
+    "linear": "identity",
+    "none": "identity",
+    "logistic": "sigmoid",
+    "swish": "silu",
+    "mse": "squared_error",
+    "sse": "squared_error",
+    "mae": "absolute_error",
+    "l1": "absolute_error",
+    "smooth_l1": "huber",
+    "bce": "binary_cross_entropy",
+    "log_loss": "binary_cross_entropy",
+    "ce": "cross_entropy",
+    "nll": "negative_log_likelihood",
+    "double": "float64",
+    "float": "float32",
+    "half": "float16",
+}
+
 
 @contextmanager
 def within(place: object) -> Iterator[None]:
@@ -28,7 +48,9 @@ def within(place: object) -> Iterator[None]:
 def one_of(value: object, valid: Collection[str], field: str, noun: str = "name") -> str:
     if isinstance(value, str) and value in valid:
         return value
-    nearest = difflib.get_close_matches(str(value)[:80].lower(), list(valid), 1, cutoff=0)
+    word = str(value)[:80].lower()
+    word = _ALSO_CALLED[word] if _ALSO_CALLED.get(word) in valid else word
+    nearest = difflib.get_close_matches(word, list(valid), 1, cutoff=0)
     advice = f"; the nearest is {nearest[0]!r}" if nearest else ""
     raise Misuse(f"{field}: unknown {noun} {brief(value)}{advice}")
 

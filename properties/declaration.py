@@ -112,7 +112,8 @@ class Declaration:
             "dtype": case.dtype == self.precision.dtype,
             "reduction": case.reduction == self.reduction,
             "activations": all(any(f.admits(*pair) for f in self.hidden) for pair in pairs[:-1]),
-            "losses": any(
+            "losses": any(L.admits(case.loss, case.loss_param) for _, L in self.endings),
+            "output activations": any(
                 f.admits(*pairs[-1]) and L.admits(case.loss, case.loss_param)
                 for f, L in self.endings
             ),

@@ -78,7 +78,7 @@ def _shapes(declaration: Declaration) -> list[Shape]:
     shapes += [Shape("broad", n) for n in (9, 17, 33, 33, 65, 129)]
     shapes += [Shape("different")] * 8 + [Shape("narrow")] * 8 + [Shape("tiny")] * 20
     for kind in ("depth", "width", "batch", "inputs", "outputs"):
-        if 0 < (high := getattr(declaration, kind).high or 0) <= (64 if kind == "depth" else 1024):
+        if 0 < (high := getattr(declaration, kind).high or 0) <= (64 if kind == "depth" else 4096):
             shapes.append(Shape(kind, high))
     return shapes + [Shape("small")] * (190 - len(shapes))
 

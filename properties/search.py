@@ -125,6 +125,10 @@ class Search:
         """Each distinct fault once, on its smallest case, in the order of the equations."""
         for fault in () if self.stopped else self.diagnosed:
             name_apart(fault, self.examiner, self.blamed)
+        return self.distinct()
+
+    def distinct(self) -> list[Fault]:
+        """The faults so far, without asking the candidate any more."""
         kinds = {(f.equation, f.needs.functions) for f in self.diagnosed if not f.names}
         unnamed = Counter(equation for equation, _ in kinds)
         groups: dict[object, list[Fault]] = {}

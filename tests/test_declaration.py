@@ -151,3 +151,32 @@ def test_flat_vectors(keys, vector):
     assert biases is None if len(vector) == 6 else [b.tolist() for b in biases] == [[5, 6], [9]]
     with pytest.raises(backcheck.Misuse, match="parameters"):
         backcheck.unflatten(vector[1:], case, **keys)
+
+
+@pytest.mark.parametrize(
+    "call, words",
+    [
+        (lambda: backcheck.check(faulty.make(None), corpus=False), "corpus"),
+        (lambda: backcheck.reference({}), "backcheck.Case"),
+        (lambda: backcheck.unflatten(None, [1.0]), "backcheck.Case"),
+        (lambda: backcheck.candidate(print), "keywords"),
+        (lambda: backcheck.candidate(activations=["swish"], losses=["huber"]), "is 'silu'"),
+        (lambda: backcheck.candidate(activations=["tanh"], losses=["MSE"]), "is 'squared_error'"),
+        (lambda: backcheck.kernel(abs, "relu", framework="torch", device="gpu"), "device"),
+        (lambda: backcheck.kernel(abs, "relu", framework="torch", returns="weights"), "returns"),
+    ],
+)
+def test_a_misused_call_says_why(call, words):
+    with pytest.raises(backcheck.Misuse, match=words):
+        call()
+
+
+def test_a_method_can_be_a_candidate():
+    class Model:
+        backward = staticmethod(backcheck.reference)
+
+        @backcheck.candidate(activations=["tanh"], losses=["huber"], width=[1, 4])
+        def adapter(self, case):
+            return self.backward(case)
+
+    assert checked(Model().adapter, cases=10).verdict == "pass"

@@ -1,5 +1,6 @@
 """Programs and Python candidates that misbehave."""
 
+import shlex
 import signal
 import subprocess
 import sys
@@ -50,6 +51,7 @@ def test_large_requests_and_replies_do_not_block():
         ("abort", "crash", "3 samples"),
         ("error", "crash", "<b>\\x1b[31mno</b>"),
         ("shape", "shape", "biases of layer 1"),
+        ("surrogate", "crash", "no \\ud800"),
         ("typo", "shape", "nearest is 'outputs'"),
         ("garbled", "shape", "not one line of JSON"),
         ("null", "non_finite", "null"),
@@ -189,3 +191,17 @@ def test_misuse_is_one_line(words, expected):
     write_candidate("pass")
     Path("broken.py").write_text("\n1 / 0")
     assert expected in misuse(*words)
+
+
+def test_a_reply_with_another_id_is_pointed_out():
+    [failure] = cli_report("check", "--timeout", 0.3, *PROGRAM, "id")["failures"]
+    assert failure["equation"] == "timeout" and "\"id\": 'first'" in failure["message"]
+
+
+def test_a_closed_or_full_output_changes_no_verdict():
+    command = shlex.join(map(str, [*BACKCHECK, "check", "--junit", "out.xml", *PROGRAM, "right"]))
+    closed = subprocess.run(["bash", "-o", "pipefail", "-c", f"{command} | true"], stderr=-1)
+    assert (closed.returncode, closed.stderr) == (0, b"") and Path("out.xml").exists()
+    if Path("/dev/full").exists():
+        full = subprocess.run(f"{command} >/dev/full", shell=True, stderr=-1)
+        assert (full.returncode, full.stderr.count(b"\n")) == (2, 1)

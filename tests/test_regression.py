@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from itertools import count
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -266,3 +267,33 @@ def test_a_failure_survives_pickling():
     with pytest.raises(backcheck.Failure) as caught:
         backcheck.check(redeclared(faulty.make("sign_reversed", **PLAIN)), corpus=None, cases=5)
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+
+
+def test_a_long_search_that_is_cancelled_has_saved_its_faults():
+    inner, calls = faulty.make("sign_reversed", **PLAIN), count()
+
+    def cancelled(case):
+        if next(calls) > 600:
+            raise KeyboardInterrupt
+        return inner(case)
+
+    with pytest.raises(KeyboardInterrupt):
+        checked(redeclared(inner, cancelled), cases=10**6, corpus="corpus")
+    assert len(list(Path("corpus").rglob("*.json"))) == 1
+
+
+def test_an_output_never_replaces_other_work():
+    cli("init", "python")
+    cli("record", "adapter.py", "-o", "baseline.jsonl", "--cases", 20, "--seed", 1)
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert "source file" in misuse("check", "adapter:network", "--json", "adapter.py")
+    assert "source file" in misuse("export", "-o", "adapter.py")
+    assert "is a baseline" in misuse("export", "-o", "baseline.jsonl")
+    assert "standard output" in misuse("check", "adapter.py", "--html", "-")
+    assert cli("export", "--cases", 2, "-o", "-").stdout.endswith('{"count":2}\n')
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+    for _ in range(2):
+        assert cli("export", "--cases", 2, "-o", "suite.h").returncode == 0
+    assert "#define BACKCHECK_COUNT 2" in Path("suite.h").read_text()
+    report = cli_report("check", "adapter.py", "--baseline", "baseline.jsonl", "--cases", 15)
+    assert "Only 15 of the" in report["notes"][0]

@@ -19,6 +19,7 @@ from backcheck.properties.declare import declare
 from backcheck.properties.trials import Trial
 from backcheck.report import Finding
 from backcheck.runners.protocol import doubles, dumps
+from backcheck.views.text import outside
 
 
 class Stored(ABC):
@@ -52,8 +53,10 @@ class Stored(ABC):
         )
 
     def _end(self, document: Any, after: object) -> None:
-        if record(document, "last line", ["count"])["count"] != len(self.rows) or not self.rows:
+        if record(document, "last line", ["count"])["count"] != len(self.rows):
             raise Misuse(f"counts {brief(document['count'])} cases, but there are {len(self.rows)}")
+        if not self.rows:
+            raise Misuse("there are no cases")
         if after is not None:
             raise Misuse("more follows the closing count")
 
@@ -80,7 +83,7 @@ class Stored(ABC):
     def makers(self, declaration: Declaration) -> Iterator[Callable[[], Envelope | None]]:
         for n, (case, _) in enumerate(self.rows, 1):
             if key := declaration.objection(case):
-                raise Misuse(f"{self.path}: case {n} is outside the candidate's declared {key}")
+                raise Misuse(f"{self.path}: case {n} is {outside(key, case)}")
         return (partial(Envelope, case, declaration.precision) for case, _ in self.rows)
 
     @abstractmethod

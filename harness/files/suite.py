@@ -47,9 +47,9 @@ class Suite(Stored):
         ]
         if wrong and not self.outside:
             message = (
-                f"In case {index + 1} of {plain(self.path)}, the {label(wrong[0])} are outside the"
-                " stored tolerance, though right for this candidate's declaration. The suite was"
-                " edited, or was exported for stricter sums or activations."
+                f"In case {index + 1} of {plain(self.path)}, the answer is outside the stored"
+                f" tolerance of the {label(wrong[0])}, though right for this candidate's"
+                " declaration. The suite was edited, or exported for stricter sums or activations."
             )
             equation, layer = symptoms(Trial(trial.envelope, trial.answer, wrong))[0]
             self.outside.append(Finding(equation, layer, None, message, case))

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,6 +18,10 @@ def replacing(name: PathName) -> Iterator[BinaryIO]:
     path = Path(os.path.realpath(name))
     draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
+        if name == "-":
+            yield sys.stdout.buffer
+            sys.stdout.buffer.flush()
+            return
         if Path(name).exists() and not Path(name).is_file():  # a device or a pipe must stay one
             with open(name, "wb") as file:
                 yield file

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from backcheck.impl.case import Case
-from backcheck.impl.misuse import Misuse, within
+from backcheck.impl.misuse import Misuse, brief, within
 from backcheck.properties.answers import Answer, Broken
 from backcheck.properties.declaration import Declaration
 from backcheck.properties.declare import declare
@@ -95,7 +95,7 @@ class Python(Process):
 
 
 class Program(Process):
-    id = 0
+    id, replied = 0, False
 
     def greet(self) -> None:
         program, *arguments = self.child.command
@@ -116,12 +116,20 @@ class Program(Process):
     def exchange(self, case: Case) -> Answer:
         self.id += 1
         longest = 2**20 + 400 * (case.parameters + case.x.size + case.y.size)
-        message = self._await(
-            protocol.request(case, self.id),
-            lambda message: protocol.is_reply(message, self.id),
-            longest,
-            self.timeout,
-        )
+        advice = "" if self.replied else " Is it flushing its standard output after each line?"
+
+        def wanted(message: dict[str, Any]) -> bool:
+            nonlocal advice
+            if protocol.is_stray(message):  # it may be a log, so the true reply gets its full time
+                advice = f' It printed one with "id": {brief(message.get("id"))}, not {self.id}.'
+            return protocol.is_reply(message, self.id)
+
+        try:
+            message = self._await(protocol.request(case, self.id), wanted, longest, self.timeout)
+        except Silent as silent:
+            silent.what += advice * (silent.equation == "timeout")
+            raise
+        self.replied = True
         return protocol.answer(message, case, self.declaration.bias)
 
     def _await(
@@ -146,7 +154,7 @@ class Program(Process):
             self.child.log(output[:done])
             del output[:done]
             self.searched = max(0, len(output) - 64)
-            if garbled and time.monotonic() > garbled[0] + _SECOND_THOUGHTS:
+            if garbled and time.monotonic() > garbled[0] + min(_SECOND_THOUGHTS, timeout / 2):
                 raise Silent("shape", f'Its reply is not one line of JSON with "id": {self.id}.')
             return None
 

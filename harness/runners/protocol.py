@@ -1,5 +1,6 @@
 """The protocol's lines: picking a program's declaration and replies out of all that it prints."""
 
+import json
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -44,18 +45,18 @@ def objects(line: bytes) -> Iterator[dict[str, Any]]:
     """The JSON objects that end the line."""
     starts = [opening.start() for opening in islice(_OPENING.finditer(line), 64)]
     for start in dict.fromkeys([*starts[:4], *starts[-4:]]):
-        for attempt in (bytes, _repaired):
+        for loads in (orjson.loads, _leniently):
             try:
-                yield orjson.loads(attempt(line[start:]))
+                yield loads(line[start:])
                 break
-            except orjson.JSONDecodeError:
+            except (ValueError, RecursionError):
                 continue
 
 
-def _repaired(text: bytes) -> bytes:
-    return (
-        _NON_FINITE.sub(lambda found: found[1] or b"null", text).decode(errors="replace").encode()
-    )
+def _leniently(text: bytes) -> Any:
+    """Numbers that are not finite become null, and a reason may hold any bytes."""
+    finite = _NON_FINITE.sub(lambda found: found[1] or b"null", text)
+    return json.loads(finite.decode(errors="replace"), strict=False)
 
 
 def is_reply(message: dict[str, Any], id: int) -> bool:
@@ -66,6 +67,11 @@ def is_reply(message: dict[str, Any], id: int) -> bool:
         and "layers" not in message
         and bool(says or message.keys() <= {*_KEYS})
     )
+
+
+def is_stray(message: dict[str, Any]) -> bool:
+    """Whether a message that is no reply would be one, with the right id."""
+    return bool(message.keys() & {"weights", "unsupported", "error"}) and message.keys() <= {*_KEYS}
 
 
 def is_garbled(line: bytes, id: int) -> bool:

@@ -1,6 +1,7 @@
 """Printing, and writing a report's files."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from collections.abc import Sequence
 import click
 
 from backcheck.files.writing import write
+from backcheck.impl.misuse import Misuse
 from backcheck.report import EXIT_CODES, Report
 from backcheck.views.terminal import lines_of
 from backcheck.views.text import fitted
@@ -19,16 +21,25 @@ def show(lines: Sequence[str], err: bool = False) -> None:
     """click drops the colours when the stream is no terminal."""
     text = fitted(lines, (sys.stderr if err else sys.stdout).encoding or "ascii")
     verdicts = re.compile(r"^(PASS|FAIL|INCONCLUSIVE)\b|\bWRONG$", re.MULTILINE)
-    click.echo(
-        verdicts.sub(lambda word: click.style(word[0], _COLOURS[word[0]], bold=True), text), err=err
-    )
+    _echo(verdicts.sub(lambda word: click.style(word[0], _COLOURS[word[0]], bold=True), text), err)
+
+
+def _echo(text: str, err: bool = False) -> None:
+    """A reader that has left, as `head` does, changes neither the verdict nor the files."""
+    try:
+        click.echo(text, err=err)
+    except OSError as error:
+        # Python would try the unwritten text again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), (sys.stderr if err else sys.stdout).fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise Misuse(f"cannot print: {error.strerror}") from None
 
 
 def publish(report: Report, json_file: str | None) -> int:
     """Print the report, write its JSON if that is asked for, and give the exit code."""
     show(lines_of(report), err=json_file == "-")
     if json_file == "-":
-        click.echo(json.dumps(report.to_dict()))
+        _echo(json.dumps(report.to_dict()))
     elif json_file:
         write(json_file, json.dumps(report.to_dict()) + "\n")
     return EXIT_CODES[report.verdict]

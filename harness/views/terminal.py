@@ -58,6 +58,8 @@ def summary(report: Report) -> Iterator[str]:
         (verdict, ", ".join(name for name, each in report.features.items() if each == verdict))
         for verdict in ("fail", "pass", "not judged")
     ]
+    if report.failures and rows[-1][1]:
+        rows[-1] = ("not judged", f"{rows[-1][1]} (fix the faults above first)")
     rows += strength(report)
     rows += [("doubt", doubt) for doubt in report.doubts if not report.failures]
     rows += [("note", note) for note in report.notes]

@@ -60,6 +60,10 @@ def network(case: "Case") -> str:
     return f"{shape}, {'/'.join(activations)}, {case.loss}, {count(len(case.x), 'sample')}"
 
 
+def outside(key: str, case: "Case") -> str:
+    return f"outside the candidate's declared {key} ({network(case)}, {case.dtype})"
+
+
 def fitted(lines: Sequence[str], encoding: str = "utf-8", width: int = WIDTH) -> str:
     """Wrapped, and spelt out in ASCII for a console that lacks the symbols."""
     text = "\n".join(lines)

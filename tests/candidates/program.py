@@ -51,6 +51,8 @@ def reply(mode, line):
         "abort": lambda: len(case["x"]) > 2 and (print("last words", file=sys.stderr), os.abort()),
         "exit": lambda: (leave_a_child(), sys.exit(0)),
         "shape": lambda: answer["biases"][0].append(0),
+        "id": lambda: answer.update(id="first"),
+        "surrogate": lambda: answer.update(error="no \ud800"),
         "typo": lambda: answer.update(output=[]),
         "null": lambda: answer["biases"][0].__setitem__(0, None),
         "null_loss": lambda: answer.update(loss=None),
