@@ -45,7 +45,8 @@ class Options:
     def __post_init__(self) -> None:
         if self.cases is None:
             self.cases = MAX_CASES if self.seconds or self.stored else CASES
-        if whole(self.cases, "cases") > MAX_CASES:
+        self.cases = whole(self.cases, "cases")
+        if self.cases > MAX_CASES:
             raise Misuse(f"cases: {self.cases:,} are past the limit of {MAX_CASES:,}")
         if self.seed is None:  # shards must agree on the plan without talking to each other
             self.seed = 0 if self.shard else secrets.randbelow(10**6)

@@ -80,6 +80,8 @@ def real(value: object, field: str, least: float = -math.inf) -> float:
 
 
 def whole(value: object, field: str, least: int = 1) -> int:
+    if isinstance(value, float) and value.is_integer():  # some languages write every number so
+        value = int(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise Misuse(f"{field}: expected a whole number of at least {least}, got {brief(value)}")
     return int(value)

@@ -15,6 +15,7 @@ from backcheck.files.suite import Suite
 from backcheck.properties.answers import Broken
 from backcheck.properties.declare import declare
 from backcheck.runners import protocol
+from candidates import faulty
 from support import CASE, TESTS, cli_report, misuse, one_by_one, report_of
 
 SAMPLES = TESTS / "samples"
@@ -251,3 +252,8 @@ def test_fuzzed_formulas_are_judged_or_refused():
             assert verdict != "fail" or not np.isfinite(result.weights[0]).all(), case.define
             verdicts.append(verdict)
     assert verdicts.count("pass") > 100
+
+
+def test_whole_numbers_may_be_written_with_a_point():
+    assert backcheck.Case.from_dict(CASE | {"format": 1.0}).to_dict() == CASE
+    assert faulty.make(None, depth=[1.0, 2.0]).declaration.depth == (1, 2)
