@@ -1,5 +1,7 @@
 """Between a case's arrays and the loops' numbers, which are indexed from 1."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -58,17 +60,21 @@ def rows(matrix: Array, m: Maths = FLOATS) -> list[Indexed]:
 def trace(case: Case, m: Maths = FLOATS) -> Batch:
     """Every number that the loops compute on `case`."""
     net, x, y, T = network(case, m), rows(case.x, m), rows(case.y, m), len(case.layers)
-    found = general.batch(net, x, y, case.divisor, m.number(case.l2))
+    batch = partial(general.batch, x=x, y=y, divisor=case.divisor, l2=m.number(case.l2))
     fused = FUSED.get((case.layers[-1].activation, case.loss))
-    if not fused or all(abs(s.q[T, i]) <= SATURATED for s in found.samples for i in net.units(T)):
-        return found
-
-    net.f[T], net.L = Activation(Bound(ACTIVATIONS["identity"], m)), Loss(Bound(fused, m))
-    accurate = general.batch(net, x, y, case.divisor, m.number(case.l2))
-    for literal, sample in zip(found.samples, accurate.samples):
-        for i in net.units(T):
-            sample.r[T, i], sample.dl_dr[T, i] = literal.r[T, i], literal.dl_dr[T, i]
-    return accurate
+    passes = [general.forward(net, x_s) for x_s in x] if fused else []
+    if not fused or all(abs(q[T, i]) <= SATURATED for q, _ in passes for i in net.units(T)):
+        return batch(net)
+    identity = Activation(Bound(ACTIVATIONS["identity"], m))
+    found = batch(replace(net, f=net.f | {T: identity}, L=Loss(Bound(fused, m))))
+    for sample, (_, r), y_s in zip(found.samples, passes, y):
+        sample.r.update(r)
+        try:
+            literal = net.L.prime(general.layer(net, r, T), y_s)
+        except ZeroDivisionError:  # where floats give an infinity
+            literal = dict.fromkeys(net.units(T), np.inf)
+        sample.dl_dr.update({(T, i): slope for i, slope in literal.items()})
+    return found
 
 
 def reference(case: Case, m: Maths = FLOATS) -> Result:

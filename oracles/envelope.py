@@ -9,7 +9,7 @@ import numpy as np
 from backcheck.impl.case import Case
 from backcheck.impl.dtypes import Array
 from backcheck.oracles.matrix import Backprop
-from backcheck.oracles.noise import Precision, Probes, Variances
+from backcheck.oracles.noise import SPREADS, Precision, Probes, Variances
 from backcheck.oracles.uncertain import BLOCK, Uncertain
 
 Steps = Callable[[Case, Variances], Backprop]
@@ -106,7 +106,9 @@ class Envelope:
         inner = self.screen(part, block)
         outer = self._band(self.uncertain(probed, part, block), part)
         moved = abs(inner.expected - outer.expected)  # not zero only next to a kink
-        return Band(outer.expected, np.maximum(outer.tolerance, inner.tolerance + moved))
+        # A few probes may by chance all come out small, but the last rounding is certain.
+        least = np.maximum(inner.tolerance + moved, SPREADS * self._probes.u * abs(outer.expected))
+        return Band(outer.expected, np.maximum(outer.tolerance, least))
 
     def whole(self, part: Part) -> Band:
         bands = [self.band(part, block) for block in self.blocks(part)]

@@ -88,9 +88,10 @@ def _forward(case: Case, arrays: list[Array]) -> _Pass:
     for f, w, b, offset in zip(activations, weights, biases, arrays[-T:]):
         q = r @ w.swapaxes(-1, -2) + b + offset
         r = f(q)
-        tests += f.kinks(q)
+        # Where the curvature jumps, extrapolation is as unsound as at a kink.
+        tests += [q] if f.function.name == "softsign" else f.kinks(q)
     tests += L.kinks(r, y)
-    if case.loss == "huber":  # where the curvature jumps, extrapolation is unsound too
+    if case.loss == "huber":
         tests.append(abs(r - y) - L.p)
     fused = FUSED.get((case.layers[-1].activation, case.loss))
     terms = Bound(fused, FLOATS)(q, y) if fused else L(r, y)

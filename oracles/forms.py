@@ -35,15 +35,15 @@ def _exact(z: Array, v: Array, s: Array, p: None) -> Spreads:
 _ACTIVATIONS: dict[str, Callable[..., Spreads]] = {
     "identity": _exact,
     "relu": _exact,
-    "relu6": _exact,
-    "hard_tanh": _exact,
+    "relu6": lambda z, v, s, p: (z / 2 * (z > 6), 0.0),  # relu(z) − relu(z − 6)
+    "hard_tanh": lambda z, v, s, p: (0.5 + abs(z) / 2, 0.0),  # (|z + 1| − |z − 1|) / 2
     "leaky_relu": lambda z, v, s, p: (abs(z) + abs(v) / 2, 0.5 + abs(s) / 2),
     "hard_sigmoid": lambda z, v, s, p: (0.7 + v / 2, 1.5 * s),
     "sigmoid": lambda z, v, s, p: (_sigmoid(v), _sigmoid(v) * abs(1 - 2 * v) + 2 * s),
     "tanh": lambda z, v, s, p: (1.3 + 1.2 * abs(v), 1.5 + 4.5 * abs(v)),
     "sin": lambda z, v, s, p: (1.5 * v, 1.5 * s),
     "exp": lambda z, v, s, p: (1.7 * v, 1.7 * s),
-    "softplus": lambda z, v, s, p: (1 + 1.5 * v, _sigmoid(s) + 0.5 * np.clip(z, 0, 40)),
+    "softplus": lambda z, v, s, p: (1 + 1.5 * v, 1.2 + s + 0.5 * np.clip(z, 0, 40)),
     "softsign": lambda z, v, s, p: (1.5 * v, s + 2 / (1 + abs(z))),
     "silu": lambda z, v, s, p: (0.6 * abs(z) + 2 * abs(v), 1.5 + 1.7 * abs(z)),
     "mish": lambda z, v, s, p: (1.5 * (abs(z) + abs(v)), 2.5 + 5 * abs(z)),

@@ -5,6 +5,7 @@ as a root sum of squares. `Variances` does just that, and is quick. `Probes` sen
 through the same steps, and so also sees errors that share a cause and add up in step.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,9 @@ SPREADS = 5.0
 
 # Squares of smaller spreads would underflow in float64.
 LEAST_SPREAD = 1e-140
+SIDES = np.array([-1.0, 0.0, 1.0]).reshape(3, 1, 1)
+
+Times = Callable[[Array, Array], Array]
 
 
 @dataclass(frozen=True)
@@ -63,9 +67,22 @@ class Variances:
         error: Array = units * units * self.u2
         return error
 
-    def bend(self, below: Array, slope: Array, above: Array) -> tuple[Array, Array]:
-        """From a function's slopes across an error's reach: their change, and the steepest."""
-        return above - slope, slope
+    def points(self, z: Array, reach: Array) -> Array:
+        """Where to look at a function: below z, at it, above it, and perhaps elsewhere."""
+        points: Array = z + reach * SIDES
+        return points
+
+    def bend(self, slopes: Array) -> tuple[Array, Array]:
+        """From a function's slopes at the points: their change, and the steepest."""
+        return slopes[2] - slopes[1], slopes[1]
+
+    def stairs(self, error: Array, value: Array, units: Any, z: Array) -> Array:
+        """The error of a function of z, with what is added where it has only a few digits left."""
+        return error
+
+    def crossed(self, error: Array, a_error: Any, b_error: Any, times: Times) -> Array:
+        """The error of a product, with that of the factors' errors multiplied together."""
+        return error
 
     def per_term(self, n: int) -> float:
         """A sum S of n products t rounds with this times Σ t² + S², as a squared spread."""
@@ -114,10 +131,35 @@ class Probes(Variances):
     def fresh(self, value: Array, units: Any) -> Array:
         return self._draw(value, super().fresh(value, units))
 
-    def bend(self, below: Array, slope: Array, above: Array) -> tuple[Array, Array]:
-        up, down = above - slope, slope - below
-        change = np.where(abs(up) > abs(down), up, down)
+    def points(self, z: Array, reach: Array) -> Array:
+        # Slopes peak at 0, which a long reach could step over.
+        nearest_zero = np.clip(0, z - reach, z + reach)
+        points: Array = np.concatenate([super().points(z, reach), [nearest_zero]])
+        return points
+
+    def bend(self, slopes: Array) -> tuple[Array, Array]:
+        below, slope, above, at_zero = slopes
+        change = above - slope
+        for other in (slope - below, at_zero - slope):
+            change = np.where(abs(other) > abs(change), other, change)
         return change, np.copysign(abs(slope) + abs(change), slope)
+
+    def stairs(self, error: Array, value: Array, units: Any, z: Array) -> Array:
+        # Such a function is a staircase, so its error follows z, and with it the inputs.
+        spread = abs(units) * self.u * (value != 0)
+        coarse = abs(value) < 16 * spread
+        if not coarse.any():
+            return error
+        pace, phase = self.random.uniform(0, 2 * np.pi, (2, self.count, 1, 1))
+        error = error + np.where(coarse, np.minimum(spread, abs(value)), 0) * np.sin(
+            pace * z + phase
+        )
+        return error
+
+    def crossed(self, error: Array, a_error: Any, b_error: Any, times: Times) -> Array:
+        if a_error is not None and b_error is not None:
+            error = error + times(a_error, b_error)
+        return error
 
     def biased(self, value: Array, error: Array, biases: Array, n: int) -> Array:
         # The sum is rounded before the bias is added, or else carries it through every addition.
@@ -145,15 +187,16 @@ class Probes(Variances):
         variance += np.minimum(squares, n * self.tiny**2) / 4  # products flushed to zero
         if n > 4:
             # Equal terms round the same way at each addition, as do terms too small to register.
-            alike = np.maximum(_repeats(a)[:, None], _repeats(b.T))
-            alike = np.maximum(alike, min(1, n * self.sum_u2**0.5))
+            grain = min(1, n * self.sum_u2**0.5)  # of the running sum, as a share of one term
+            alike = np.maximum(_repeats(a, grain)[:, None], _repeats(b.T, grain))
+            alike = np.maximum(alike, grain)
             variance += self.sum_u2 * (alike * n * peak / 6) ** 2
         error = self._draw(total, variance)
         if a_error is not None:
             error += a_error @ b
         if b_error is not None:
             error += a @ b_error
-        return error
+        return self.crossed(error, a_error, b_error, np.matmul)
 
 
 def _peak(a: Array, b: Array) -> Array:
@@ -166,8 +209,14 @@ def _peak(a: Array, b: Array) -> Array:
     return peak
 
 
-def _repeats(rows: Array) -> Array:
-    """The share of each row's entries that equal another in size, zeros aside."""
-    ordered = np.sort(abs(rows), axis=1)
-    share: Array = ((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] > 0)).mean(axis=1)
-    return share
+def _repeats(rows: Array, grain: float) -> Array:
+    """The share of each row's entries that equal another in size, or are within `grain` of many."""
+    ordered, many = np.sort(abs(rows), axis=1), max(1, rows.shape[1] // 8)
+
+    def share(apart: int, within: float) -> Array:
+        low, high = ordered[:, :-apart], ordered[:, apart:]
+        found: Array = ((high - low <= within * low) & (low > 0)).mean(axis=1)
+        return found
+
+    most: Array = np.maximum(share(1, 0), share(many, grain))
+    return most

@@ -8,9 +8,8 @@ import numpy as np
 from backcheck.impl.dtypes import Array
 from backcheck.impl.table import Bound, softmax
 from backcheck.oracles import forms
+from backcheck.oracles.noise import SIDES
 from backcheck.oracles.uncertain import UNCERTAIN, Uncertain
-
-_SIDES = np.array([-1.0, 0.0, 1.0]).reshape(3, 1, 1)
 
 
 class Applied(NamedTuple):
@@ -46,7 +45,7 @@ def lose(L: Bound, a: Uncertain, y: Array) -> tuple[Uncertain, Uncertain]:
 
 def near_kink(f: Bound, z: Array, reach: Array, *y: Array) -> Array:
     """Where a kink of `f` lies within `reach` of z."""
-    return _straddles(f, z + reach * _SIDES, *y)
+    return _straddles(f, z + reach * SIDES, *y)
 
 
 def _straddles(f: Bound, points: Array, *y: Array) -> Array:
@@ -62,24 +61,26 @@ def _elementwise(f: Bound, z: Uncertain, *y: Array) -> Applied:
     noise, reach = z.noise, z.tolerance()
     if f.function.kinks:
         reach += abs(z.value) * 2.0**-51  # even an exact z must reach its neighbours
-    points = z.value + reach * _SIDES
+    points = noise.points(z.value, reach)
     value, slopes = f(z.value, *y), f.prime(points, *y)
     if slopes.ndim == 2:  # the slope does not depend on z
-        slopes = np.stack([slopes] * 3)
+        slopes = np.broadcast_to(slopes, points.shape)
     slope = slopes[1]
     value_units, slope_units = forms.elementwise(f, noise, value, slope, z.value, *y)
-    change, steepest = noise.bend(slopes[0], slope, slopes[2])
+    change, steepest = noise.bend(slopes)
 
     slack = None
-    if f.function.kinks and np.count_nonzero(near := _straddles(f, points, *y)):
+    if f.function.kinks and np.count_nonzero(near := _straddles(f, points[:3], *y)):
         # A side's slope may go on growing up to the kink, as it does further out.
-        further = f.prime(z.value + 3 * reach * _SIDES, *y)
+        further = f.prime(z.value + 3 * reach * SIDES, *y)
         limits = np.concatenate(
-            [slopes, np.where(np.isfinite(further), 2 * slopes - further, slopes)]
+            [slopes, np.where(np.isfinite(further), 2 * slopes[:3] - further, slope)]
         )
         low, high = limits.min(axis=0), limits.max(axis=0)
         slope, slack = np.where(near, (low + high) / 2, slope), np.where(near, (high - low) / 2, 0)
         change, steepest = np.where(near, 0, change), np.where(near, abs(slope) + slack, steepest)
     prime = z.then(slope, slope_units, (z, change / reach))
-    prime.slack = slack
-    return Applied(z.then(value, value_units, (z, steepest)), prime)
+    prime.slack, prime.error = slack, noise.stairs(prime.error, slope, slope_units, z.value)
+    result = z.then(value, value_units, (z, steepest))
+    result.error = noise.stairs(result.error, value, value_units, z.value)
+    return Applied(result, prime)

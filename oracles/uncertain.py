@@ -9,7 +9,7 @@ import numpy as np
 from backcheck.impl.dtypes import Array
 from backcheck.impl.formula import DERIVATIVES, evaluate, parse
 from backcheck.impl.maths import FLOATS, Maths, Number
-from backcheck.oracles.noise import LEAST_SPREAD, SPREADS, Variances
+from backcheck.oracles.noise import LEAST_SPREAD, SPREADS, Times, Variances
 
 # Entries of a weight matrix handled at once. This bounds memory, and keeps the work in cache.
 BLOCK = 2**17
@@ -107,8 +107,10 @@ class Uncertain:
         b = other.value if type(other) is Uncertain else other
         value = self.value * b
         product = self.then(value, value, (self, b), (other, self.value))
-        if product.slack is not None and b is not other:
-            product.slack += _doubt(self, other, np.multiply)
+        if b is not other:
+            product.error = self.noise.crossed(product.error, self.error, other.error, np.multiply)
+            if product.slack is not None:
+                product.slack += _doubt(self, other, np.multiply)
         return product
 
     def __truediv__(self, other: Any) -> "Uncertain":
@@ -158,7 +160,7 @@ def plain(number: Any) -> Any:
     return number.value if isinstance(number, Uncertain) else number
 
 
-def _doubt(a: Uncertain, b: Uncertain, times: Callable[[Array, Array], Array]) -> Any:
+def _doubt(a: Uncertain, b: Uncertain, times: Times) -> Any:
     """One factor's slack also multiplies what is unsure about the other."""
     from_a = 0 if a.slack is None else times(a.slack, b.tolerance())
     return from_a + (0 if b.slack is None else times(a.reach(), b.slack))

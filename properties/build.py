@@ -4,9 +4,8 @@ It works layer by layer on the pre-activations themselves: it scales them into r
 each unit clear of kinks by more than the candidate's rounding could move it back.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import product
 
 import numpy as np
 
@@ -18,18 +17,17 @@ from backcheck.impl.table import Bound
 from backcheck.oracles.envelope import Envelope
 from backcheck.oracles.matrix import affine
 from backcheck.oracles.noise import Variances
-from backcheck.oracles.pointwise import activate, near_kink
+from backcheck.oracles.pointwise import activate
 from backcheck.oracles.uncertain import Uncertain
 from backcheck.properties.compare import tells
 from backcheck.properties.declaration import Choice, Declaration
+from backcheck.properties.kinks import clear_targets, clear_units, kink_points, margin, put_on_kinks
 from backcheck.properties.ranges import in_range, q_limits
-from backcheck.properties.targets import clear_of_kinks, draw_targets
+from backcheck.properties.targets import draw_targets
 
 LARGE = 2_000_000  # parameters times samples, past which a case is costly
 
 _PARAMS = {"leaky_relu": (0.05, 0.6), "elu": (0.3, 2.5), "huber": (0.3, 2.5)}
-_LEAST_MARGIN = 0.01  # leaves finite differences room for their steps
-_GRID = np.arange(-128, 129) / 8
 
 
 @dataclass(frozen=True)
@@ -39,10 +37,12 @@ class Recipe:
     activations: tuple[Choice, ...]
     loss: Choice
     seed: tuple[int, ...]
-    # plain, wide, saturated, far (large residuals), zeros (among the inputs), kinks (units exactly
-    # on them), equal (weights), extreme; calm and positive serve when those cannot be judged.
+    # plain, wide, saturated, far (large inputs and residuals), close (small residuals), initial
+    # (zero biases, whole targets), zeros (among the inputs, and a sample twice), kinks (units on
+    # and next to them), equal (weights), extreme; calm and positive if those cannot be judged.
     style: str = "plain"
     soft: bool = False  # targets
+    data: tuple[int, ...] | None = None  # the seed of a case whose inputs this one shares
 
 
 def fitted(recipe: Recipe, declaration: Declaration) -> Recipe:
@@ -89,7 +89,9 @@ def _attempts(recipe: Recipe, declaration: Declaration) -> Iterator[Recipe]:
 @np.errstate(all="ignore")
 def _case(recipe: Recipe, declaration: Declaration) -> Case:
     rng, dtype = np.random.default_rng(recipe.seed), declaration.precision.dtype
-    x = _inputs(rng, recipe, dtype)
+    x = _inputs(np.random.default_rng(recipe.data) if recipe.data else rng, recipe, dtype)
+    if recipe.style == "initial":
+        declaration = replace(declaration, bias=False)
     r, layers = Uncertain(Variances(declaration.precision), x.astype(float)), []
     drawn = {f: _param(rng, f) for f in recipe.activations}
     L = Bound(recipe.loss.function, FLOATS, _param(rng, recipe.loss))
@@ -101,7 +103,7 @@ def _case(recipe: Recipe, declaration: Declaration) -> Case:
         layer, q = _layer(rng, recipe, declaration, k, f, r)
         if recipe.style == "kinks":
             last = k == len(recipe.activations)
-            on_kink = _put_on_kinks(rng, layer, f, L if last else None, declaration)
+            on_kink = put_on_kinks(rng, layer, f, L if last else None, declaration)
             q = affine(r, layer)
         layers.append(layer)
         r = activate(f, q).value
@@ -109,9 +111,11 @@ def _case(recipe: Recipe, declaration: Declaration) -> Case:
         raise Misuse("the outputs are not finite")
     y = draw_targets(rng, L, r.value, recipe.style, recipe.soft, declaration.one_hot, dtype)
     if L.function.kinks and not declaration.one_hot:
-        y = clear_of_kinks(L, r.value, _margin(r), y, dtype)
-        if on_kink is not None:
-            y[:, 0] = on_kink
+        y = clear_targets(L, r.value, margin(r), y, dtype)
+    if on_kink is not None and not declaration.one_hot:
+        y[:, 0] = on_kink
+    if recipe.style == "zeros" and len(y) > 2:
+        y[-1] = y[0]
     return Case(
         layers,
         recipe.loss.name,
@@ -132,6 +136,9 @@ def _inputs(rng: np.random.Generator, recipe: Recipe, dtype: str) -> Array:
     x += np.copysign(0.1, x)  # an input near 0 shows nothing of its weights' gradient
     if recipe.style == "zeros" and x.size > 1:
         x.flat[rng.permutation(x.size)[: max(1, x.size // 3)]] = 0
+        x[-1] = x[0 if len(x) > 2 else -1]
+    if recipe.style == "far":  # such as pixels that were never scaled
+        x *= 8 if dtype == "float16" else 10 ** rng.uniform(1, 2.2)
     return rounded(np.full(shape, x[0, 0]) if recipe.style == "equal" else x, dtype)
 
 
@@ -186,7 +193,7 @@ def _layer(
     layer = Layer(rounded(w, dtype), rounded(b * fit, dtype), name, f.p)
     del w  # the layer has its own copy, and this one may be most of the memory in use
     for _ in range(5):
-        pre_activation, stuck = _clear_of_kinks(rng, layer, f, r, declaration)
+        pre_activation, stuck = clear_units(rng, layer, f, r, declaration)
         if not len(stuck) or not declaration.bias:
             return layer, pre_activation
         layer.weights[stuck] /= 2  # gathers a unit's samples, until they fit between two kinks
@@ -205,69 +212,3 @@ def _saturate(
     rungs = 6.0 ** -((np.arange(n) // 2 + rng.random()) / max(1, (count - 1) // 2))
     between = np.resize(rng.permutation([low, high]), n) * rungs * 0.9
     return rng.permutation(n)[:count], np.concatenate([ends, between])[:count]
-
-
-def kink_points(f: Bound) -> Sequence[float]:
-    """Where the activation has kinks, to the nearest eighth."""
-    found: set[float] = set()
-    for test in f.kinks(_GRID):
-        found.update(_GRID[:-1][(test[:-1] == 0) | (test[:-1] * test[1:] < 0)])
-    return sorted(found)[:4]
-
-
-def _margin(z: Uncertain) -> Array:
-    margin: Array = 2 * z.reach() + _LEAST_MARGIN
-    return margin
-
-
-def _clear_of_kinks(
-    rng: np.random.Generator, layer: Layer, f: Bound, r: Uncertain, declaration: Declaration
-) -> tuple[Uncertain, Array]:
-    """Shift each unit that is too near a kink, or redraw it if it has no bias.
-
-    Gives the new q, and the units that are still too near.
-    """
-    q, dtype = affine(r, layer), declaration.precision.dtype
-    if not f.function.kinks:
-        return q, np.arange(0)
-    margin = _margin(q)
-    near = np.flatnonzero(near_kink(f, q.value, margin).any(axis=0))
-    if not len(near):
-        return q, near
-    shift = np.copysign(np.median(margin), rng.random(len(layer.biases)) - 0.5)
-    for _ in range(40):
-        if declaration.bias:
-            tried = rounded(layer.biases[near] + shift[near], dtype)
-            moved = q.value[:, near] - layer.biases[near] + tried
-        else:
-            tried = rounded(
-                rng.permuted(layer.weights[near], axis=1) * rng.uniform(0.6, 1.4), dtype
-            )
-            tried *= rng.choice([-1, 1], tried.shape).astype(tried.dtype)
-            moved = r.value @ tried.T
-        clear = ~near_kink(f, moved, margin[:, near]).any(axis=0)
-        (layer.biases if declaration.bias else layer.weights)[near[clear]] = tried[clear]
-        near, shift = near[~clear], shift * -1.25
-        if not len(near) or abs(shift[0]) > 12:
-            break
-    return affine(r, layer), near
-
-
-def _put_on_kinks(
-    rng: np.random.Generator, layer: Layer, f: Bound, L: Bound | None, declaration: Declaration
-) -> float | None:
-    """Give units no weights, so that q is exactly the bias: a kink, or else 0.
-
-    If the loss has a kink, the first output goes there. Gives the target that puts it there.
-    """
-    points = list(rng.permutation(kink_points(f) or [0.0])) if declaration.bias else [0.0]
-    target = None
-    if L and L.function.kinks and not f.function.coupled:
-        for z, y in product([1.0, 0.0] if declaration.bias else [0.0], [1.0, -1.0, 0.0, 0.5]):
-            suits = L.function.targets == "any" or abs(y) == 1
-            if suits and any(test == 0 for test in L.kinks(f(np.float64(z)), np.float64(y))):
-                points, target = [z, *points], y
-                break
-    count = min(len(points), len(layer.biases) - 1)
-    layer.weights[:count], layer.biases[:count] = 0, points[:count]
-    return target if count else None

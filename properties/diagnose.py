@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -79,12 +81,7 @@ class _Search:
         trial = self.examiner.trial(envelope)
         if trial is None:
             return None
-        new = [
-            each.family
-            for each in symptoms(trial)
-            if not any(fault.accounts_for(trial, each) for fault in self.known)
-        ]
-        single = len(trial.case.x) == 1
+        new, single = self._new(trial), len(trial.case.x) == 1
         # A batch only hints at the equation. The first single sample that fails settles it.
         if self.in_batch and single and self.family in GRADIENTS and self.family not in new:
             self.family = next(
@@ -94,6 +91,14 @@ class _Search:
             return None
         self.in_batch = not single
         return trial
+
+    def _new(self, trial: Trial) -> list[str]:
+        """The families of those symptoms for which no known fault accounts."""
+        return [
+            each.family
+            for each in symptoms(trial)
+            if not any(fault.accounts_for(trial, each) for fault in self.known)
+        ]
 
     def tried(self, make: Callable[[], Case]) -> Trial | None:
         """The trial of a changed case, if the candidate declared it."""
@@ -124,14 +129,24 @@ class _Search:
         ranked = edits.plainest(pool)
         if ranked[0].name != name:
             return True
-        outcomes = []
-        for other in [each for each in ranked if each.name != name][:3]:
-            swap = (dict.fromkeys(layers, other), None if layers else other)
-            trial = self.tried(lambda: edits.with_functions(case, declaration, *swap))  # noqa: B023
-            if trial and trial.failed:
+        return any(
+            self._passes(partial(edits.with_functions, case, declaration, *swap))
+            for other in [each for each in ranked if each.name != name][:3]
+            for swap in [(dict.fromkeys(layers, other), None if layers else other)]
+        )
+
+    def _passes(self, make: Callable[[], Case]) -> bool:
+        """On the case's own numbers and on others, as far as this fault goes."""
+        trials = chain(
+            [self.tried(make)],
+            map(self.examiner.trial, edits.refilled(make, self.examiner.declaration)),
+        )
+        passed = False
+        for trial in filter(None, trials):
+            if self.family in self._new(trial):
                 return False
-            outcomes.append(bool(trial and trial.passed))
-        return any(outcomes)
+            passed |= trial.passed
+        return passed
 
 
 def _conditions(case: Case, needs: Needs, examiner: Examiner) -> Iterator[str]:
@@ -168,8 +183,9 @@ def _refine(fault: Fault, search: _Search) -> None:
             lambda: edits.keeping(fault.trial.envelope, declaration, {edits.SAMPLES: np.array([s])})
         )
 
-    if fault.names and fault.names[0].mistake.equation == "forward":
-        fault.equation = "forward"
+    # Without witnesses these two look like a wrong δ, but a name settles it.
+    if fault.names and fault.names[0].mistake.equation in ("forward", "weight_gradient"):
+        fault.equation = fault.names[0].mistake.equation
     elif len(case.x) > 1 and all(is_right(alone(s)) for s in range(min(len(case.x), 8))):
         fault.equation, fault.layer = "batch", None
     elif case.l2 and is_right(search.tried(lambda: replace(case, l2=0))):

@@ -1,6 +1,6 @@
 """Small changes to a case. Where they can, they leave the remaining units' numbers as they were."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,8 +9,9 @@ import numpy as np
 from backcheck.impl.case import Case, Layer
 from backcheck.impl.dtypes import Array
 from backcheck.impl.formula import tables
+from backcheck.impl.misuse import Misuse
 from backcheck.oracles.envelope import Envelope
-from backcheck.properties.build import Recipe
+from backcheck.properties.build import Recipe, build, fitted
 from backcheck.properties.declaration import Choice, Declaration
 from backcheck.properties.targets import refitted
 
@@ -46,6 +47,21 @@ def recipe_of(case: Case, seed: tuple[int, ...]) -> Recipe:
     return Recipe(
         tuple(case.sizes), len(case.x), activations, Choice(L.function, case.loss_param), seed
     )
+
+
+def refilled(make: Callable[[], Case], declaration: Declaration) -> Iterator[Envelope]:
+    """The case's architecture and functions, with several kinds of numbers in turn."""
+    try:
+        recipe = recipe_of(make(), (0,))
+    except Misuse:
+        return
+    for n, style in enumerate(["plain", "far", "far", "kinks", "saturated", "close", "initial"]):
+        least = 4 if style in ("kinks", "saturated") else 1  # these leave some units as they are
+        sizes = (recipe.sizes[0], *(max(least, size) for size in recipe.sizes[1:]))
+        fresh = fitted(replace(recipe, sizes=sizes, style=style, seed=(n,)), declaration)
+        envelope = build(fresh, declaration)
+        if envelope and declaration.objection(envelope.case) is None:
+            yield envelope
 
 
 def changed(case: Case, declaration: Declaration, **changes: Any) -> Case:

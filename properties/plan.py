@@ -6,6 +6,7 @@ Everything is dealt from shuffled decks, so each card comes up before any comes 
 import random
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,7 +16,7 @@ from backcheck.properties.declaration import Choice, Declaration
 Card = TypeVar("Card", bound=Hashable)
 
 # Vector code changes its path at these sizes.
-EDGES = (7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 257)
+EDGES = (7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 257, 260)
 DEPTHS = (5, 6, 7, 8, 8, 9, 10, 12, 16)
 
 # Each with whether its targets are soft. Every loss goes through all of them.
@@ -23,6 +24,8 @@ STYLES = (
     *[("plain", False), ("plain", True), ("saturated", False), ("saturated", True)],
     *[("far", False), ("zeros", True), ("kinks", False), ("wide", True)],
 )
+# Widths with room for units all along the range, and on each side of each kink.
+_ROOMY = {"saturated": (11, 14), "kinks": (7, 10)}
 
 
 class Shape(NamedTuple):
@@ -56,19 +59,25 @@ def plan(declaration: Declaration, seed: int, extreme: bool = False) -> Iterator
     losses = [L for L in outputs for _ in range(max(len(STYLES), len(outputs[L])))]
     styles = STYLES + (("extreme", False), ("extreme", True)) * 2 * extreme
     sizes, samples = [1, 1], 1
+    before = None
     for index in count():
+        if before and index % 50 == 3:  # as in training: the same inputs, and other weights
+            yield replace(before, seed=(seed, index), data=before.seed)
+            continue
         L = dealer.deal("losses", losses, rarest=True)
         style, soft = dealer.deal(("styles", L), styles)
         # A cross-entropy has two outputs, and each of them must be met in saturation.
         deck = ("outputs", L, style == "saturated" and len(outputs[L]) == 2)
         output = dealer.deal(deck, outputs[L], rarest=True)
+        if style == "plain":
+            style = dealer.deal(("plain", L, soft), ["plain", "close" if soft else "initial"])
         if index % 20 != 1:  # else the same shape again, with other numbers
             shape = dealer.deal("shapes", shapes)
             sizes, samples = _dimensions(dealer.random, shape, style, declaration)
         hidden = _hidden(dealer, declaration, output, style, len(sizes) - 1)
         layout = (*sizes[: len(hidden) + 1], sizes[-1])
         recipe = Recipe(layout, samples, (*hidden, output), L, (seed, index), style, soft)
-        yield fitted(recipe, declaration)
+        yield (before := fitted(recipe, declaration))
 
 
 def _shapes(declaration: Declaration) -> list[Shape]:
@@ -76,6 +85,7 @@ def _shapes(declaration: Declaration) -> list[Shape]:
     shapes += [Shape("depth", n) for n in DEPTHS]
     shapes += [Shape("square", n) for n in (2, 2, 3, 3, 4, 5, 8, 16, 17, 33)]
     shapes += [Shape("broad", n) for n in (9, 17, 33, 33, 65, 129)]
+    shapes += [Shape("tiled", n) for n in (9, 17, 33, 65)]
     shapes += [Shape("different")] * 8 + [Shape("narrow")] * 8 + [Shape("tiny")] * 20
     for kind in ("depth", "width", "batch", "inputs", "outputs"):
         if 0 < (high := getattr(declaration, kind).high or 0) <= (64 if kind == "depth" else 4096):
@@ -86,15 +96,15 @@ def _shapes(declaration: Declaration) -> list[Shape]:
 def _dimensions(
     rng: random.Random, shape: Shape, style: str, declaration: Declaration
 ) -> tuple[list[int], int]:
-    """One dimension is large at a time, so that a candidate of plain loops stays quick."""
+    """Few dimensions are large at a time, so that a candidate of plain loops stays quick."""
     kind, n = shape
     depth = rng.choice([1, 2, 2, 3, 3, 4] if kind == "small" else [2, 2, 3])
     depth = declaration.depth.fit(n if kind == "depth" else 1 if kind == "tiny" else depth)
     # A unit that is saturated or on a kink needs ordinary neighbours to carry the gradient.
     least = 3 if style in ("saturated", "kinks", "extreme") or depth > 4 else 1
     sizes = [rng.randint(least, 6) for _ in range(depth + 1)]
-    if style == "saturated" and depth < 5:  # room for units all along the range
-        sizes[1:-1] = [rng.randint(11, 14) for _ in sizes[1:-1]]
+    if style in _ROOMY and depth < 5:
+        sizes[1:-1] = [rng.randint(*_ROOMY[style]) for _ in sizes[1:-1]]
     samples = rng.choice([1, 1, 2, 3, 4, 5])
     if kind in ("inputs", "width", "outputs"):
         level = rng.randint(1, max(1, depth - 1)) if kind == "width" else depth
@@ -107,6 +117,8 @@ def _dimensions(
     elif kind == "broad":
         sizes[:2] = n + rng.randint(0, 2), n + rng.randint(0, 2)
         samples = max(1, int(600 / n**1.3))
+    elif kind == "tiled":  # the only kind that is large in the batch and in a layer at once
+        sizes[:2], samples = [n if n < 60 else 2, n], n
     elif kind == "different":
         samples, *sizes = rng.sample(range(2, depth + 8), depth + 2)
     elif kind == "narrow":

@@ -37,7 +37,7 @@ def q_limits(
     elif loss in _LOGARITHMIC:
         limit = unfused
     elif activation in _WITHOUT_EXP:
-        limit = max(limit, 12.0)
+        limit = 12.0 if half else 120.0
     return -limit, min(limit, 2.0 if half else 3.0) if activation == "exp" else limit
 
 

@@ -48,6 +48,10 @@ def _on_kink(envelope: Envelope) -> bool:
     return envelope.quick.delta[1].slack is not None
 
 
+def _starved(envelope: Envelope) -> bool:
+    return not all(envelope.quick.r[k].value.any() for k in range(envelope.quick.T))
+
+
 class _Shrinker:
     def __init__(self, trial: Trial, shows: Shows, examiner: Examiner) -> None:
         self.best, self.shows, self.examiner = trial, shows, examiner
@@ -70,9 +74,10 @@ class _Shrinker:
 
     def offer(self, envelope: Envelope | None) -> bool:
         # Outside the range, or on a kink, the candidate could fail for a reason of its own.
+        # And a layer fed only zeros has no weight gradient, which is a witness of δ.
         if envelope is None or not in_range(envelope, self.extreme):
             return False
-        if _on_kink(envelope) and not _on_kink(self.best.envelope):
+        if any(flaw(envelope) and not flaw(self.best.envelope) for flaw in (_on_kink, _starved)):
             return False
         trial = self.shows(envelope)
         self.best = trial or self.best
@@ -172,7 +177,8 @@ class _Shrinker:
             names.append(L.name if L else self.case.loss)
             if sum(map(plainness, names)) >= sum(map(plainness, self.case.names)):
                 return False
-            return self.attempt(lambda: edits.with_functions(self.case, declaration, new, L))
+            make = partial(edits.with_functions, self.case, declaration, new, L)
+            return self.attempt(make) or (len(layers) == T and self.refilled(make))
 
         losses = plainest(L for _, L in declaration.endings)[:2]
         any(swap(range(0), None, L) for L in losses)
@@ -183,6 +189,11 @@ class _Shrinker:
                 swap(layers, f)
                 for f in plainest(outputs if T in layers else declaration.hidden)[:4]
             )
+
+    def refilled(self, make: Callable[[], Case]) -> bool:
+        """With other functions, the old numbers may hide a fault that others show."""
+        others = edits.refilled(make, self.declaration)
+        return any(not self.budget.spent and self.offer(envelope) for envelope in others)
 
     def numbers(self) -> None:
         def everything(simplify: Callable[[str, Array], Array]) -> bool:

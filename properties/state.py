@@ -51,7 +51,9 @@ def depends_on_history(trial: Trial, examiner: Examiner) -> bool:
         return False
     recipe = recipe_of(case, (0,))
     larger = fitted(replace(recipe, sizes=tuple(n + 1 for n in recipe.sizes)), examiner.declaration)
-    for between in (build(larger, examiner.declaration), twin(envelope, examiner)):
+    longer = fitted(replace(recipe, samples=recipe.samples + 1), examiner.declaration)
+    others = [build(each, examiner.declaration) for each in (larger, longer)]
+    for between in (*others, twin(envelope, examiner)):
         examiner.trial(between)
         if not repeats():
             return True

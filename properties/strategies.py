@@ -14,7 +14,7 @@ from backcheck.properties.build import Recipe, build, fitted
 from backcheck.properties.declaration import Declaration
 from backcheck.properties.declare import everything
 
-_STYLES = ("plain", "wide", "saturated", "far", "zeros", "equal")
+_STYLES = ("plain", "wide", "saturated", "far", "close", "zeros", "equal")
 
 
 @st.composite

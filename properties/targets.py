@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from backcheck.impl.dtypes import Array, rounded
+from backcheck.impl.dtypes import FORMATS, Array
 from backcheck.impl.table import Bound
-from backcheck.oracles.pointwise import near_kink
 from backcheck.properties.ranges import exp_limit
 
 _GRAIN = 128  # soft targets are multiples of 1/128, which sum exactly in every dtype
@@ -44,20 +43,16 @@ def draw_targets(
     y = rng.normal(size=a.shape)
     if kind == "non_zero":
         return y + np.copysign(0.25, y)
-    y = a + y / 4 if style == "calm" else y * far
+    if style == "initial":  # class labels, as 0 and 1 or as −1 and 1
+        y = np.where(y > 0, 1.0, rng.choice([0.0, -1.0]))
+    elif style == "close":  # nearly converged, yet well above rounding
+        y = a + y * min(0.25, max(10 ** rng.uniform(-6, -2), 2000 * FORMATS[dtype].u))
+    else:
+        y = a + y / 4 if style == "calm" else y * far
     if style == "extreme" and L.function.name == "log_cosh":
         return y + np.copysign(30 if dtype == "float16" else 800, y)
     limit = exp_limit(dtype) * 0.95
     return np.clip(y, a - limit, a + limit) if L.function.name == "log_cosh" else y
-
-
-def clear_of_kinks(L: Bound, a: Array, margin: Array, y: Array, dtype: str) -> Array:
-    for _ in range(4):
-        near = near_kink(L, a, margin, rounded(y, dtype).astype(float))
-        if not near.any():
-            break
-        y = np.where(near, -y if L.function.targets == "signs" else y + 0.25 + 2 * margin, y)
-    return y
 
 
 def refitted(y: Array, kind: str, labels: bool) -> Array:
