@@ -151,10 +151,11 @@ class Probes(Variances):
         if not coarse.any():
             return error
         pace, phase = self.random.uniform(0, 2 * np.pi, (2, self.count, 1, 1))
-        error = error + np.where(coarse, np.minimum(spread, abs(value)), 0) * np.sin(
+        steps: Array = np.where(coarse, np.minimum(spread, abs(value)), 0) * np.sin(
             pace * z + phase
         )
-        return error
+        steps += error
+        return steps
 
     def crossed(self, error: Array, a_error: Any, b_error: Any, times: Times) -> Array:
         if a_error is not None and b_error is not None:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from backcheck.impl.dtypes import FORMATS
+from backcheck.impl.table import LOSSES
 from backcheck.oracles.envelope import Envelope
 from backcheck.oracles.noise import Precision
 
@@ -36,8 +37,8 @@ def q_limits(
         limit = max(0.25, (min(gap, unfused) if loss in _BINARY else gap) / 2)
     elif loss in _LOGARITHMIC:
         limit = unfused
-    elif activation in _WITHOUT_EXP:
-        limit = 12.0 if half else 120.0
+    elif activation in _WITHOUT_EXP and (loss is None or loss in LOSSES):  # a formula may have one
+        limit = 12.0 if half else 60.0
     return -limit, min(limit, 2.0 if half else 3.0) if activation == "exp" else limit
 
 

@@ -161,3 +161,14 @@ def test_verify_locates_a_fault():
         backcheck.verify(case, faulty.make("weights_not_transposed")(case))
     [failure] = caught.value.report.failures
     assert (failure.equation, failure.layer, failure.mistake) == ("hidden_delta", 1, None)
+
+
+def test_a_missing_bias_gradient_hides_no_second_fault():
+    inner = faulty.make("hidden_derivative_missing", activations=["relu", "tanh"], losses=["huber"])
+
+    def both(case):
+        result = inner(case)
+        return replace(result, biases=[0 * each for each in result.biases])
+
+    failures = checked(redeclared(inner, both)).failures
+    assert [failure.equation for failure in failures] == ["hidden_delta", "bias_gradient"]

@@ -108,3 +108,8 @@ def test_finite_differences_abstain_across_a_kink():
         finite_differences(one_by_one("relu", w=1e-5, y=1))
     estimate = finite_differences(one_by_one("relu", w=2, y=1))
     assert abs(estimate.result.weights[0] - 1) <= estimate.error.weights[0] < 1e-8
+
+
+def test_finite_differences_abstain_where_softsign_changes_its_curvature():
+    with pytest.raises(Abstain):
+        finite_differences(one_by_one("softsign", b=-1.00001, y=1))

@@ -241,3 +241,43 @@ def test_adding_in_another_order_each_call_is_no_fault_of_state():
         return Result(result.weights, result.biases)
 
     assert checked(redeclared(right, shuffling)).verdict == "pass"
+
+
+def test_nearly_equal_terms_may_round_alike():
+    x = np.random.default_rng(0).uniform(0.3, 0.30001, (4000, 1))
+    case = Case([Layer([[0]], [1], "identity")], "half_squared_error", x, 0 * x, dtype="float32")
+    assert verdict(case, Result([np.cumsum(case.x, axis=0)[-1:]], [[4000]])) == "pass"
+
+
+def test_a_saturated_slope_may_be_a_staircase_in_the_input():
+    x = np.linspace(-1, 1, 512)[:, None]
+    for b in np.arange(-17, -14, 0.25):
+        case = Case(
+            [Layer([[0.7]], [b], "softplus")], "absolute_error", x, 0 * x - 1, dtype="float32"
+        )
+        q = case.x * case.layers[0].weights + case.layers[0].biases
+        delta = 1 - np.exp(-np.log(1 + np.exp(q)))
+        assert verdict(case, Result([delta.T @ case.x], [delta.sum(axis=0)])) != "fail"
+
+
+def test_the_errors_of_a_table_may_multiply():
+    layers = [
+        Layer([[1]], [-20], "sigmoid"),
+        Layer([[1]], [-20], "sigmoid"),
+        Layer([[1]], [0], "identity"),
+    ]
+    case = Case(layers, "half_squared_error", [[1]], [[-1]])
+    a = 0.001  # the least output of the table
+    delta = [(1 + a) * (a * (1 - a)) ** n for n in (2, 1, 0)]
+    result = Result([[[d * r]] for d, r in zip(delta, (1, a, a))], [[d] for d in delta])
+    assert verdict(case, result, activation_error=a) == "pass"
+    assert verdict(case, result) == "fail"
+
+
+def test_the_loops_confirm_a_failure_beyond_their_own_digits():
+    case = one_by_one("sigmoid", "binary_cross_entropy", w=900)
+    assert [verdict(case, Result([[[g]]], [[g]])) for g in (1, 0, np.nan)] == [
+        "pass",
+        "fail",
+        "fail",
+    ]

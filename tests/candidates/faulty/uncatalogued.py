@@ -93,6 +93,32 @@ class HuberOffsetMissing(Backprop):
 # output_delta
 
 
+@fault("zero_targets_taken_for_padding", "output_delta", OUTPUTS, losses=["squared_error", "huber"])
+class ZeroTargetsTakenForPadding(Backprop):
+    def loss_slope(self):
+        return super().loss_slope() * (self.y != 0)
+
+
+@fault("small_errors_skipped", "output_delta", OUTPUTS, losses=["half_squared_error"])
+class SmallErrorsSkipped(Backprop):
+    def loss_slope(self):
+        slope = super().loss_slope()
+        return slope * (np.square(slope).sum() > 1e-4)
+
+
+@fault(
+    "relu_gate_has_an_epsilon",
+    "output_delta",
+    OUTPUTS,
+    activations=["identity", "relu"],
+    losses=["squared_error"],
+)
+class ReluGateHasAnEpsilon(Backprop):
+    def through_activation(self, k, gradient):
+        shut = (self.f[k].name == "relu") & (self.q[k] < 1e-4)
+        return super().through_activation(k, gradient) * ~shut
+
+
 @fault("soft_targets_hardened", "output_delta")
 class SoftTargetsHardened(Backprop):
     """Subtracts 1 at the target's argmax, which is right for one-hot rows only."""
@@ -261,6 +287,12 @@ class WeightGradientClippedBySample(Backprop):
 # bias_gradient
 
 
+@fault("zero_biases_taken_for_none", "bias_gradient")
+class ZeroBiasesTakenForNone(Backprop):
+    def bias_gradient(self, k):
+        return super().bias_gradient(k) * self.b[k].any()
+
+
 @fault("bias_remainder_dropped", "bias_gradient", LOSS)
 class BiasRemainderDropped(Backprop):
     def bias_gradient(self, k):
@@ -302,6 +334,16 @@ class InputTreatedAsActivated(Backprop):
 
 
 # batch
+
+
+@fault("corner_tile_dropped", "batch")
+class CornerTileDropped(Backprop):
+    """Only where both the samples and the units overrun a tile of 32."""
+
+    def weight_gradient(self, k):
+        delta = self.delta[k].copy()
+        delta[32:, 32:] = 0
+        return delta.T @ self.r[k - 1]
 
 
 @fault("samples_after_32_dropped", "batch")
@@ -364,6 +406,15 @@ class PenaltyGradientOfL1(Backprop):
 
 
 # state
+
+
+@fault("forward_pass_kept_for_the_same_input", "state")
+class ForwardPassKeptForTheSameInput(Backprop):
+    def weighted_sum(self, k):
+        key = (self.x.tobytes(), tuple(self.case.sizes))
+        if self.memory.get("key") != key:
+            self.memory = {"key": key}
+        return self.memory.setdefault(k, super().weighted_sum(k))
 
 
 @fault("stale_weights_cached_by_shape", "state", VALUES)
