@@ -81,7 +81,12 @@ class _Search:
         trial = self.examiner.trial(envelope)
         if trial is None:
             return None
-        new, single = self._new(trial), len(trial.case.x) == 1
+        new = [
+            each.family
+            for each in symptoms(trial)
+            if not any(fault.accounts_for(trial, each) for fault in self.known)
+        ]
+        single = len(trial.case.x) == 1
         # A batch only hints at the equation. The first single sample that fails settles it.
         if self.in_batch and single and self.family in GRADIENTS and self.family not in new:
             self.family = next(
@@ -91,14 +96,6 @@ class _Search:
             return None
         self.in_batch = not single
         return trial
-
-    def _new(self, trial: Trial) -> list[str]:
-        """The families of those symptoms for which no known fault accounts."""
-        return [
-            each.family
-            for each in symptoms(trial)
-            if not any(fault.accounts_for(trial, each) for fault in self.known)
-        ]
 
     def tried(self, make: Callable[[], Case]) -> Trial | None:
         """The trial of a changed case, if the candidate declared it."""
@@ -143,7 +140,7 @@ class _Search:
         )
         passed = False
         for trial in filter(None, trials):
-            if self.family in self._new(trial):
+            if any(each.family == self.family for each in symptoms(trial)):
                 return False
             passed |= trial.passed
         return passed

@@ -35,7 +35,7 @@ def spreads_used(name, dtype, activation, loss, y):
 
 ELEMENTWISE = [name for name in correct.ACTIVATIONS if "softmax" not in name]
 ENDINGS = [
-    *((name, "absolute_error", lambda z: 0 * z - 30) for name in ELEMENTWISE),
+    *((name, "absolute_error", lambda z: 0 * z - 100) for name in ELEMENTWISE),
     *(("identity", loss, lambda z: z * 0.8) for loss in ("squared_error", "huber", "log_cosh")),
     ("sigmoid", "binary_cross_entropy", lambda z: np.round(np.sin(40 * z) ** 2)),
     ("sigmoid", "binary_cross_entropy", lambda z: np.sin(40 * z) ** 2),
