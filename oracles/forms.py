@@ -40,13 +40,19 @@ _ACTIVATIONS: dict[str, Callable[..., Spreads]] = {
     "leaky_relu": lambda z, v, s, p: (abs(z) + abs(v) / 2, 0.5 + abs(s) / 2),
     "hard_sigmoid": lambda z, v, s, p: (0.7 + v / 2, 1.5 * s),
     "sigmoid": lambda z, v, s, p: (_sigmoid(v), _sigmoid(v) * abs(1 - 2 * v) + 2 * s),
-    "tanh": lambda z, v, s, p: (1.3 + 1.2 * abs(v), 1.5 + 4.5 * abs(v)),
+    "tanh": lambda z, v, s, p: (
+        1.3 + 1.2 * abs(v),
+        1.5 + 4.5 * abs(v) + np.minimum(abs(z), 20) / 8,
+    ),
     "sin": lambda z, v, s, p: (1.5 * v, 1.5 * s),
     "exp": lambda z, v, s, p: (1.7 * v, 1.7 * s),
     "softplus": lambda z, v, s, p: (1 + 1.5 * v, 1.2 + s + 0.5 * np.clip(z, 0, 40)),
     "softsign": lambda z, v, s, p: (1.5 * v, s + 2 / (1 + abs(z))),
     "silu": lambda z, v, s, p: (0.6 * abs(z) + 2 * abs(v), 1.5 + 1.7 * abs(z)),
-    "mish": lambda z, v, s, p: (1.5 * (abs(z) + abs(v)), 2.5 + 5 * abs(z)),
+    "mish": lambda z, v, s, p: (
+        1.5 * (abs(z) + abs(v)),
+        2.5 + 5 * abs(z) + 0.3 * np.clip(z, 0, 20) ** 2,
+    ),
     "gelu": lambda z, v, s, p: (2.5 * abs(z) + 1.5 * abs(v), 3.5 + 0 * z),
     "gelu_tanh": _gelu_tanh,
     "elu": lambda z, v, s, p: (1.5 * p * (z <= 0), 2 * p * (z <= 0)),
@@ -110,10 +116,15 @@ def _over(top: Any, bottom: Array, u: float) -> Array:
     return np.where(bottom > u / 2, top / bottom, 0)
 
 
+def _log1p(x: Array, u: float) -> Any:
+    """In float64, JAX's is off by up to 128 u where it changes its method, at 1 − √2."""
+    return 64 * (abs(x + 0.39) < 0.025) if u < 1e-10 else 0
+
+
 def _binary(z: Array, y: Array, v: Array, s: Array, u: float, approximate: float) -> Spreads:
     a, rest = sigmoid(FLOATS, z), sigmoid(FLOATS, -z)
     off = _sigmoid(a) + approximate
-    value = off * (_over(y, a, u) + _over(1 - y, rest, u)) + 1 + abs(z) + 2 * v
+    value = off * (_over(y, a, u) + _over(1 - y, rest, u)) + 1 + abs(z) + 2 * v + _log1p(-a, u)
     unfused = abs(s) * (_over(a * off, rest, u) + _over(approximate, a, u))
     return value, off + y + abs(s) + unfused + 0.5 * np.minimum(abs(z), 40)
 
@@ -175,6 +186,8 @@ def coupled_loss(L: Bound, noise: Variances, z: Array, y: Array) -> Spreads:
     value = y * shifted(z) + _over(approximate * y, a, u)
     slope = a * shifted(z) + 2 * y + approximate
     summed = whole_jacobian(noise, z.shape[1])
+    if noise.tiny:  # the Jacobian's a_i · a_j may be subnormal, and is then multiplied by y_j / a_j
+        slope = slope + FLOATS.sum(y * np.where(a > noise.tiny, noise.tiny / a, 0))
     if L.function.name == "cross_entropy_with_logits":
         slope = slope + summed * y * (y < 1)
         # Code may write a − y for a row of targets that sums to 1 but for rounding.
@@ -182,4 +195,6 @@ def coupled_loss(L: Bound, noise: Variances, z: Array, y: Array) -> Spreads:
     off = a * (shifted(z) + 2 + noise.per_term(z.shape[1]) ** 0.5 / u) + approximate
     lost = _over((1 - y) * off, 1 - a, u)  # the error of log(1 − a)
     from_others = a * FLOATS.sum(_over(lost * a, 1 - a, u))
-    return value + 1 + lost, slope + lost + summed * (y + _over(a, 1 - a, u)) + from_others
+    return value + 1 + lost + _log1p(-a, u), slope + lost + summed * (
+        y + _over(a, 1 - a, u)
+    ) + from_others

@@ -78,9 +78,9 @@ def build(recipe: Recipe, declaration: Declaration) -> Envelope | None:
 def _attempts(recipe: Recipe, declaration: Declaration) -> Iterator[Recipe]:
     yield recipe
     gentle = "positive" if recipe.loss.name in declaration.define else "calm"
-    for n, style in enumerate([recipe.style, "plain", gentle, recipe.style, gentle, "plain"] * 2):
+    for n, style in enumerate([*[recipe.style] * 3, "plain", gentle, "plain", gentle] * 2):
         recipe = replace(recipe, style=style, seed=(*recipe.seed, n))
-        if n == 5:
+        if n == 7:
             few = tuple(min(size, 3) for size in recipe.sizes)
             recipe = fitted(replace(recipe, sizes=few, samples=1), declaration)
         yield recipe

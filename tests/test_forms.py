@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from backcheck import Case, Layer
+from backcheck import Case, Layer, verify
 from backcheck.impl.dtypes import FORMATS, rounded
 from backcheck.oracles.envelope import Envelope, Part
 from backcheck.oracles.noise import SPREADS, Precision
@@ -52,3 +52,18 @@ ENDINGS = [
 def test_sound_forms_stay_well_inside_their_model(name, dtype):
     used = {f"{each[0]}, {each[1]}": spreads_used(name, dtype, *each) for each in ENDINGS}
     assert {ending: n for ending, n in used.items() if not n <= MOST_SPREADS} == {}
+
+
+def test_jaxs_log1p_where_it_is_weakest():
+    for share in np.linspace(0.37, 0.42, 50):
+        layers = [Layer([[0], [0]], [np.log(share), np.log(1 - share)], "softmax")]
+        case = Case(layers, "binary_cross_entropy", [[1]], [[0, 1]])
+        verify(case, correct.make("jax_grad", "float64")(case))
+
+
+def test_a_subnormal_jacobian_in_float16():
+    for z in np.linspace(-4, -3, 50):
+        layers = [Layer([[0], [0], [0]], [4.5, z, -4.5], "identity")]
+        case = Case(layers, "cross_entropy_with_logits", [[1]], [[0, 0, 1]], dtype="float16")
+        candidate = correct.make("textbook", "float16")
+        verify(case, candidate(case), accumulate=candidate.declaration.precision.accumulate)
