@@ -16,7 +16,7 @@ from backcheck.properties.answers import read
 from backcheck.properties.build import fitted
 from backcheck.properties.conventions import convention
 from backcheck.properties.declaration import Choice
-from backcheck.properties.evidence import Evidence
+from backcheck.properties.evidence import NOTHING, Avoid, Evidence
 from backcheck.properties.faults import Fault, Needs
 from backcheck.properties.locate import GRADIENTS, Symptom, symptoms
 from backcheck.properties.mistakes import NOT_CLEARED
@@ -61,10 +61,18 @@ def diagnose(trial: Trial, symptom: Symptom, examiner: Examiner, known: Sequence
     return fault
 
 
-def name_apart(fault: Fault, examiner: Examiner, faulty: set[str]) -> None:
-    """Try again to name a fault, without the `faulty` functions that spoilt the evidence."""
-    avoid = faulty - set(fault.trial.case.names)
-    if avoid and not fault.names and fault.equation.endswith("_delta"):
+def name_apart(fault: Fault, examiner: Examiner, faults: Sequence[Fault]) -> None:
+    """Try again to name a fault, on cases where the other faults do not spoil the evidence."""
+    if fault.names or fault.family not in GRADIENTS:
+        return
+    has = Needs.of(fault.trial.case)
+    general = [f.needs for f in faults if f.equation != fault.equation and not f.needs.functions]
+    avoid = Avoid(
+        frozenset(name for f in faults for name in f.needs.functions) - has.functions,
+        min([n.depth for n in general if n.depth > has.depth], default=NOTHING.depth),
+        min([n.samples for n in general if n.samples > has.samples], default=NOTHING.samples),
+    )
+    if avoid != NOTHING:
         evidence = Evidence(fault.trial, Symptom(fault.equation, fault.layer), examiner, avoid)
         if names := naming.names(evidence):
             fault.names, fault.remarks = names, []

@@ -1,9 +1,10 @@
 """Fresh, general cases, on which an explanation of a small case must hold as well."""
 
 import random
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,11 +34,21 @@ _SHAPES = (
 )
 
 
+class Avoid(NamedTuple):
+    """Where other faults are known to show: in these functions, and from this depth or batch on."""
+
+    functions: frozenset[str] = frozenset()
+    depth: int = 1000
+    samples: int = 1000
+
+
+NOTHING = Avoid()
+
+
 class Evidence:
     def __init__(
-        self, small: Trial, symptom: Symptom, examiner: Examiner, avoid: Collection[str] = ()
+        self, small: Trial, symptom: Symptom, examiner: Examiner, avoid: Avoid = NOTHING
     ) -> None:
-        """`avoid` has the functions that are known to have faults of their own."""
         self.small, self.symptom, self.examiner, self.avoid = small, symptom, examiner, avoid
 
     @cached_property
@@ -85,7 +96,8 @@ class Evidence:
         declaration, small = self.examiner.declaration, self.small.case
         budget, rng = Budget(self.examiner, len(_SHAPES), 10), random.Random(0)
         for n, (sizes, samples) in enumerate(_SHAPES if own_functions else _SHAPES[:6]):
-            recipe = self._recipe(rng, n, len(sizes) - 1, own_functions)
+            recipe = self._recipe(rng, n, min(len(sizes), self.avoid.depth) - 1, own_functions)
+            samples = min(samples, self.avoid.samples - 1)
             layout = (*(sizes * len(recipe.activations))[: len(recipe.activations)], sizes[-1])
             style = "wide" if n % 4 == 1 else "plain"
             recipe = replace(recipe, sizes=layout, samples=samples, style=style, soft=n % 2 == 1)
@@ -105,7 +117,7 @@ class Evidence:
             return [f for f in choices if f.admits(used.name, used.param)]
 
         def sound(choices: list[Choice]) -> list[Choice]:
-            return [f for f in choices if f.name not in self.avoid] or choices
+            return [f for f in choices if f.name not in self.avoid.functions] or choices
 
         *_, last = recipe.activations
         [loss, *_] = declared(recipe.loss, [L for _, L in declaration.endings])

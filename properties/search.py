@@ -124,7 +124,7 @@ class Search:
     def faults(self) -> list[Fault]:
         """Each distinct fault once, on its smallest case, in the order of the equations."""
         for fault in () if self.stopped else self.diagnosed:
-            name_apart(fault, self.examiner, self.blamed)
+            name_apart(fault, self.examiner, self.diagnosed)
         return self.distinct()
 
     def distinct(self) -> list[Fault]:

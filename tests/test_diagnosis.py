@@ -171,4 +171,5 @@ def test_a_missing_bias_gradient_hides_no_second_fault():
         return replace(result, biases=[0 * each for each in result.biases])
 
     failures = checked(redeclared(inner, both)).failures
-    assert [failure.equation for failure in failures] == ["hidden_delta", "bias_gradient"]
+    found = [(failure.equation, failure.mistake) for failure in failures]
+    assert found == [("hidden_delta", None), ("bias_gradient", "bias_gradient_missing")]
