@@ -21,7 +21,14 @@ warnings.simplefilter("ignore")
 
 from backcheck.impl.dtypes import FORMATS  # noqa: E402
 from candidates import correct, faulty  # noqa: E402
-from support import LARGE_CASES, large_case_verdict, planned_trials, report_of, scaled  # noqa: E402
+from support import (  # noqa: E402
+    LARGE_CASES,
+    catches_dropped_inputs,
+    large_case_verdict,
+    planned_trials,
+    report_of,
+    scaled,
+)
 
 PEER_CASES, PEER_PARAMETERS, SEEDS = 300, 150, 20
 LADDER = [m * 10.0**e for e in range(-16, 0) for m in (1, 1.5, 2, 3, 5, 7)]
@@ -144,6 +151,8 @@ def sharpness(pool, cases):
         "twice the resolution caught",
     ]
     table(f"A default run, {SEEDS} seeds", header, pool.map(sharpness_of, FORMATS))
+    caught = sum(pool.map(catches_dropped_inputs, range(SEEDS)))
+    print(f"\n8 inputs dropped at 784-128-10 in bfloat16: caught for {caught} of {SEEDS} seeds")
 
 
 def faults_of(job):

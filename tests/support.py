@@ -154,3 +154,19 @@ def large_case_verdict(shape, name, dtype, seed):
             layer.weights[:], layer.biases[:] = rng.uniform(0.3, 1) / len(layer.weights.T), 0.1
     case = backcheck.Case(layers, "half_squared_error", x, y, dtype=dtype)
     return report_of(backcheck.verify, case, candidate(case.copy()), accumulate=accumulate).verdict
+
+
+def catches_dropped_inputs(seed):
+    """Whether 4 cases at 784-128-10 in bfloat16 fail code that skips 8 inputs, and only that."""
+    right = correct.make(
+        "mixed", "bfloat16", activations=["relu", "identity"], losses=["squared_error"], l2=False
+    )
+
+    def dropping(case):
+        case.layers[0].weights[:, 776:] = 0
+        result = right(case)
+        return backcheck.Result(result.weights, result.biases)
+
+    keys = {"sizes": [784, 128, 10], "batch": 32, "cases": 4, "seed": seed}
+    verdicts = [checked(each, **keys).verdict for each in (right, redeclared(right, dropping))]
+    return verdicts == ["pass", "fail"]

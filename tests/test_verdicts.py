@@ -14,6 +14,7 @@ from backcheck.properties import diagnose
 from candidates import correct, faulty
 from support import (
     LARGE_CASES,
+    catches_dropped_inputs,
     checked,
     large_case_verdict,
     one_by_one,
@@ -68,18 +69,7 @@ def test_faults_are_caught_in_float32(name):
 
 
 def test_dropped_inputs_are_caught_in_bfloat16():
-    right = correct.make(
-        "mixed", "bfloat16", activations=["relu", "identity"], losses=["squared_error"], l2=False
-    )
-
-    def dropping(case):
-        case.layers[0].weights[:, 776:] = 0
-        result = right(case)
-        return Result(result.weights, result.biases)
-
-    keys = {"sizes": [784, 128, 10], "batch": 32, "cases": 4}
-    assert checked(right, **keys).verdict == "pass"
-    assert checked(redeclared(right, dropping), **keys).verdict == "fail"
+    assert catches_dropped_inputs(seed=0)
 
 
 @pytest.mark.parametrize("dtype", FORMATS)
