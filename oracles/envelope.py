@@ -75,7 +75,8 @@ class Envelope:
         if part.field != "weights" or part.layer is None:
             return iter([...])
         rows, columns = self.case.layers[part.layer - 1].weights.shape
-        step = max(1, ROWS_BLOCK // columns)
+        # Each block goes over the layer's whole input again, so it must not have too few rows.
+        step = max(1, ROWS_BLOCK // columns, min(32, 2 * BLOCK // columns))
         return (slice(start, start + step) for start in range(0, rows, step))
 
     def screen(self, part: Part, block: Any) -> Band:
