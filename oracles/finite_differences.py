@@ -49,7 +49,9 @@ def finite_differences(case: Case) -> Estimate:
         pieces = zip(np.split(flat, ends, axis=-1), arrays)
         return [piece.reshape(*flat.shape[:-1], *each.shape) for piece, each in pieces]
 
-    centre, gradient, error = _differentiate(lambda flat: _forward(case, split(flat)), point)
+    # A step in a weight moves q by the step times the input, so large inputs get small steps.
+    steps = STEPS / 2 ** np.ceil(np.log2(max(1, float(abs(case.x).max()) / 4)))
+    centre, gradient, error = _differentiate(lambda flat: _forward(case, split(flat)), point, steps)
 
     def result(parts: list[Array], loss: float, outputs: Array) -> Result:
         biases = [each[0] for each in parts[T + 1 : 2 * T + 1]]
@@ -64,17 +66,20 @@ def finite_differences(case: Case) -> Estimate:
     )
 
 
-def _differentiate(run: Callable[[Array], _Pass], point: Array) -> tuple[_Pass, Array, Array]:
-    centre, nudged = run(point), run(point + STEPS[:, None, None] * np.eye(len(point)))
+def _differentiate(
+    run: Callable[[Array], _Pass], point: Array, steps: Array
+) -> tuple[_Pass, Array, Array]:
+    centre, nudged = run(point), run(point + steps[:, None, None] * np.eye(len(point)))
     if any(
         (moved != side).any() or not side.all() for side, moved in zip(centre.sides, nudged.sides)
     ):
         raise Abstain("a step crosses a kink")
-    central = (nudged.loss[:3] - nudged.loss[3:]) / (2 * STEPS[:3, None])
+    central = (nudged.loss[:3] - nudged.loss[3:]) / (2 * steps[:3, None])
     once = (4 * central[1:] - central[:-1]) / 3
     twice = (16 * once[1] - once[0]) / 15
-    rounding = _ROUNDING * (centre.size + abs(twice) @ abs(point)) / STEPS[2]
-    error = 2 * abs(once[1] - once[0]) + 2 * rounding
+    rounding = _ROUNDING * (centre.size + abs(twice) @ abs(point)) / steps[2]
+    # The two extrapolations can agree by chance, so the correction itself counts a little too.
+    error = 2 * abs(once[1] - once[0]) + abs(central[2] - central[1]) / 1000 + 2 * rounding
     if not error.max() < 1e-4 * max(1, abs(twice).max()):
         raise Abstain("the steps do not agree")
     return centre, twice, error

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import backcheck
 from backcheck.impl import fused, general, squared_error, table
 from backcheck.oracles.finite_differences import Abstain, finite_differences
 from backcheck.oracles.frameworks import frameworks
@@ -113,3 +114,9 @@ def test_finite_differences_abstain_across_a_kink():
 def test_finite_differences_abstain_where_softsign_changes_its_curvature():
     with pytest.raises(Abstain):
         finite_differences(one_by_one("softsign", b=-1.00001, y=1))
+
+
+def test_finite_differences_stay_sharp_on_large_inputs():
+    case = one_by_one("tanh", w=0.004, x=200, y=-1)
+    estimate, true = finite_differences(case), backcheck.reference(case).weights[0]
+    assert abs(estimate.result.weights[0] - true) <= estimate.error.weights[0] < 1e-8 * abs(true)
