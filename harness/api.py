@@ -16,9 +16,9 @@ from backcheck.oracles.envelope import Envelope
 from backcheck.oracles.noise import Precision
 from backcheck.properties.answers import Broken, read_shaped
 from backcheck.properties.compare import resolution, tells, tells_slopes
-from backcheck.properties.declaration import Choice, Declaration
+from backcheck.properties.declaration import Declaration
 from backcheck.properties.diagnose import confirmed
-from backcheck.properties.edits import plainness
+from backcheck.properties.edits import company_cost
 from backcheck.properties.faults import Fault
 from backcheck.properties.locate import symptoms
 from backcheck.properties.trials import Trial, judged
@@ -107,8 +107,7 @@ def _only(declaration: Declaration, name: str) -> Declaration:
     one_of(name, declaration.functions, "only")
     avoid: frozenset[str] = getattr(name, "avoid", frozenset())
 
-    def cost(choices: Sequence[Choice]) -> int:
-        return sum(plainness(f.name) + 100 * (f.name in avoid) for f in choices if f.name != name)
+    cost = partial(company_cost, name, avoid)
 
     own = [pair for pair in declaration.endings if name in (pair[0].name, pair[1].name)]
     least = min(map(cost, own or declaration.endings))

@@ -195,6 +195,5 @@ def coupled_loss(L: Bound, noise: Variances, z: Array, y: Array) -> Spreads:
     off = a * (shifted(z) + 2 + noise.per_term(z.shape[1]) ** 0.5 / u) + approximate
     lost = _over((1 - y) * off, 1 - a, u)  # the error of log(1 − a)
     from_others = a * FLOATS.sum(_over(lost * a, 1 - a, u))
-    return value + 1 + lost + _log1p(-a, u), slope + lost + summed * (
-        y + _over(a, 1 - a, u)
-    ) + from_others
+    slope = slope + lost + summed * (y + _over(a, 1 - a, u)) + from_others
+    return value + 1 + lost + _log1p(-a, u), slope

@@ -44,6 +44,10 @@ class Recipe:
     soft: bool = False  # targets
     data: tuple[int, ...] | None = None  # the seed of a case whose inputs this one shares
 
+    @property
+    def work(self) -> int:
+        return count_parameters(self.sizes) * self.samples
+
 
 def fitted(recipe: Recipe, declaration: Declaration) -> Recipe:
     """The recipe with the nearest sizes that the declaration and its own functions allow."""
@@ -70,7 +74,7 @@ def build(recipe: Recipe, declaration: Declaration) -> Envelope | None:
         layers = sum(tells(envelope, k) for k in range(2, len(case.layers) + 1))
         if layers > best_layers:
             best, best_layers = envelope, layers
-        if layers and count_parameters(recipe.sizes) * recipe.samples > LARGE:
+        if layers and recipe.work > LARGE:
             break
     return best
 
@@ -136,7 +140,8 @@ def _inputs(rng: np.random.Generator, recipe: Recipe, dtype: str) -> Array:
     x += np.copysign(0.1, x)  # an input near 0 shows nothing of its weights' gradient
     if recipe.style == "zeros" and x.size > 1:
         x.flat[rng.permutation(x.size)[: max(1, x.size // 3)]] = 0
-        x[-1] = x[0 if len(x) > 2 else -1]
+        if len(x) > 2:
+            x[-1] = x[0]
     if recipe.style == "far":  # such as pixels that were never scaled
         x *= 8 if dtype == "float16" else 10 ** rng.uniform(1, 2.2)
     return rounded(np.full(shape, x[0, 0]) if recipe.style == "equal" else x, dtype)

@@ -134,11 +134,11 @@ class _Search:
         ranked = edits.plainest(pool)
         if ranked[0].name != name:
             return True
-        return any(
-            self._passes(partial(edits.with_functions, case, declaration, *swap))
-            for other in [each for each in ranked if each.name != name][:3]
-            for swap in [(dict.fromkeys(layers, other), None if layers else other)]
-        )
+        for other in [each for each in ranked if each.name != name][:3]:
+            swap = (dict.fromkeys(layers, other), None if layers else other)
+            if self._passes(partial(edits.with_functions, case, declaration, *swap)):
+                return True
+        return False
 
     def _passes(self, make: Callable[[], Case]) -> bool:
         """On the case's own numbers and on others, as far as this fault goes."""

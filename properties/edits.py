@@ -1,6 +1,6 @@
 """Small changes to a case. Where they can, they leave the remaining units' numbers as they were."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from backcheck.properties.declaration import Choice, Declaration
 from backcheck.properties.targets import refitted
 
 SAMPLES = -1  # as a level, beside 0 (the inputs) to T (the outputs)
+FAULTY = 100  # the cost of a faulty function, beyond that of any sound ones together
 
 _PLAINEST = (
     "identity",
@@ -34,6 +35,11 @@ def plainness(name: str) -> int:
 
 def plainest(choices: Iterable[Choice]) -> list[Choice]:
     return sorted(dict.fromkeys(choices), key=lambda f: (plainness(f.name), f.least_units))
+
+
+def company_cost(name: str, faulty: Collection[str], choices: Iterable[Choice]) -> int:
+    """How ill the other functions suit a test of `name`: plain ones best, and faulty ones worst."""
+    return sum(plainness(f.name) + FAULTY * (f.name in faulty) for f in choices if f.name != name)
 
 
 def extent(case: Case, level: int) -> int:

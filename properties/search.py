@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from backcheck.impl.case import count_parameters
 from backcheck.oracles.envelope import Envelope
 from backcheck.properties import state
 from backcheck.properties.build import LARGE, Recipe, build, fitted
 from backcheck.properties.coverage import Coverage
-from backcheck.properties.declaration import Choice, Declaration
+from backcheck.properties.declaration import Declaration
 from backcheck.properties.diagnose import confirmed, diagnose, diagnose_state, name_apart
-from backcheck.properties.edits import plainest, plainness
+from backcheck.properties.edits import FAULTY, company_cost, plainest
 from backcheck.properties.faults import Fault, Needs
 from backcheck.properties.locate import symptoms
 from backcheck.properties.trials import Budget, Examiner, Trial
@@ -87,7 +86,7 @@ class Search:
     def _foresees(self, recipe: Recipe) -> bool:
         names = frozenset(f.name for f in (*recipe.activations, recipe.loss))
         has = Needs(names, len(recipe.activations), max(recipe.sizes), recipe.samples)
-        return self._is_foregone(has, count_parameters(recipe.sizes) * recipe.samples)
+        return self._is_foregone(has, recipe.work)
 
     def _is_foregone(self, has: Needs, work: int) -> bool:
         """Whether a case would only show a known fault again, at a high price."""
@@ -170,10 +169,7 @@ class Search:
     def _isolating(self, name: str, blamed: set[str]) -> Iterator[Recipe]:
         declaration = self.examiner.declaration
 
-        def cost(choices: tuple[Choice, ...]) -> int:
-            return sum(
-                plainness(f.name) + 100 * (f.name in blamed) for f in choices if f.name != name
-            )
+        cost = partial(company_cost, name, blamed)
 
         networks = [
             (hidden, output, L)
@@ -185,7 +181,7 @@ class Search:
             network = min(
                 (each for each in networks if each[role].name == name), key=cost, default=None
             )
-            if network is None or cost(network) >= 100:
+            if network is None or cost(network) >= FAULTY:
                 continue
             hidden, output, L = network
             depth = declaration.depth.fit(2) if declaration.hidden_for(output) else 1
