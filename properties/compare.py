@@ -66,9 +66,16 @@ def tells(envelope: Envelope, k: int, field: str = "weights") -> bool:
     for block in envelope.blocks(part):
         penalised = case.l2 and field == "weights"
         without = case.l2 * case.layers[k - 1].weights[block].astype(float) if penalised else 0
-        signal = _most(excess(without, envelope.screen(part, block)))
-        # The true band is wider than the screen, but seldom by this much.
-        if signal > 16 or (signal > 1 and excess(without, envelope.band(part, block)).max() > 1):
+        screen = envelope.screen(part, block)
+        signal = _most(excess(without, screen))
+        # The true band is wider than the screen, but not by this much unless numbers underflow.
+        # No signal is so strong in 16 bits, where the true band is always asked.
+        if (
+            signal > 1000
+            and _most(abs(screen.expected - without)) > FORMATS[case.dtype].tiny ** 0.5
+        ):
+            return True
+        if signal > 1 and excess(without, envelope.band(part, block)).max() > 1:
             return True
     return False
 

@@ -271,3 +271,9 @@ def test_the_loops_confirm_a_failure_beyond_their_own_digits():
         "fail",
         "fail",
     ]
+
+
+@pytest.mark.parametrize("dtype, x", [("float16", 1e-5), ("float32", 1e-40)])
+def test_a_gradient_that_may_be_flushed_to_zero_is_not_judged(dtype, x):
+    case = one_by_one(w=0, b=0, x=x, y=-1, dtype=dtype)
+    assert verdict(case, Result([[[0.0]]]), bias=False) == "inconclusive"
