@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,11 +11,11 @@ from backcheck import pytest_plugin
 from backcheck.candidates import Candidate, marked
 from backcheck.impl.case import Case, Result, checked_case
 from backcheck.impl.documents import PathName
-from backcheck.impl.misuse import flag, one_of, real
+from backcheck.impl.misuse import flag, one_of
 from backcheck.oracles.envelope import Envelope
-from backcheck.oracles.noise import Precision
+from backcheck.oracles.precision import Precision
 from backcheck.properties.answers import Broken, read_shaped
-from backcheck.properties.compare import resolution, tells, tells_slopes
+from backcheck.properties.compare import could_hide_a_quarter, resolution, tells
 from backcheck.properties.declaration import Declaration
 from backcheck.properties.diagnose import confirmed
 from backcheck.properties.edits import company_cost
@@ -25,7 +25,9 @@ from backcheck.properties.trials import Trial, judged
 from backcheck.report import Failure, Report
 from backcheck.run import Options, run
 from backcheck.runners.function import ask
+from backcheck.runners.patience import Patience
 from backcheck.views.message import finding
+from backcheck.views.text import listed
 
 
 class Feature(str):
@@ -43,7 +45,7 @@ def check(
     batch: int | None = None,
     corpus: PathName | None = ".backcheck",
     extreme: bool = False,
-    timeout: float = 30.0,
+    timeout: float | None = None,
     only: str | None = None,
 ) -> Report:
     """Return the report of a pass, or raise `Failure`. By default there are 200 cases."""
@@ -61,11 +63,14 @@ def check(
         corpus=corpus,
     )
     name = candidate.__name__
-    timed = partial(ask, candidate, min(real(timeout, "timeout", 1e-3), 1e7))
+    timed = partial(ask, candidate, Patience(timeout, candidate.compiles))
     report, _ = run(name, timed, declaration, options)
 
     test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0]
     if given and test:
+        # A test's id counts from pytest's root, and a command from the folder where it was typed.
+        path, mark, rest = test.partition("::")
+        test = os.path.relpath(given["root"] / path, given["folder"]) + mark + rest
         report.repeat = f"pytest {shlex.quote(test)} --backcheck-seed {options.seed}"
         report.repeat += f" --backcheck-cases {given['cases']}" * bool(given["cases"])
     else:
@@ -125,10 +130,12 @@ def verify(
     bias: bool = True,
     accumulate: str | None = None,
     activation_error: float = 0,
+    compute: str | int | None = None,
 ) -> Report:
     """Judge one result on your own network and data. Raises `Failure` unless it is a pass."""
     __tracebackhide__ = True
-    envelope = Envelope(checked_case(case), Precision.of(case.dtype, accumulate, activation_error))
+    precision = Precision.of(checked_case(case).dtype, accumulate, activation_error, compute)
+    envelope = Envelope(case, precision)
     try:
         trial = judged(envelope, read_shaped(envelope.shapes, result, flag(bias, "bias")))
     except Broken as broken:
@@ -141,22 +148,21 @@ def verify(
         report.doubts.append(
             f"The true result is not finite in {case.dtype}, or too unstable to judge."
         )
-    elif not tells(envelope, 1):
-        _weigh_blind_layers(envelope, bias, report)
+    else:
+        report.doubts += _blind_spots(trial)
     report.cases, report.unjudged = (0, 1) if report.doubts else (1, 0)
     if report.verdict != "pass":
         raise Failure(report)
     return report
 
 
-def _weigh_blind_layers(envelope: Envelope, bias: bool, report: Report) -> None:
-    layers = range(1, len(envelope.case.layers) + 1)
-    blind = [
-        k for k in layers if not (tells(envelope, k) or (bias and tells(envelope, k, "biases")))
-    ]
-    if len(blind) == len(layers) and not tells_slopes(envelope):
-        report.doubts.append("On this case the true gradient cannot be told from zero.")
-    elif blind:
-        report.notes.append(
-            f"Zero would pass as the gradient of layer {', '.join(map(str, blind))}."
+def _blind_spots(trial: Trial) -> Iterator[str]:
+    envelope, layers = trial.envelope, range(1, len(trial.case.layers) + 1)
+    if blind := [str(k) for k in layers if could_hide_a_quarter(envelope, trial.answer, k)]:
+        cause = "rounding" if envelope.quick.delta[1].slack is None else "rounding and kinks"
+        yield (
+            f"On this case the gradient of layer {listed(blind)} could be a quarter wrong and pass,"
+            f" for all that {cause} may explain. Try fewer layers, other values or a wider dtype."
         )
+    elif not any(tells(envelope, part.layer, part.field) for part in trial.answer if part.layer):
+        yield "On this case the true gradient cannot be told from zero."

@@ -17,6 +17,7 @@ class Candidate:
 
     function: Callable[[Case], Result]
     declaration: Declaration = field(repr=False)
+    compiles: bool = False  # anew for each shape, perhaps, so that any call may be slow
 
     def __post_init__(self) -> None:
         self.__name__ = type(self.function).__name__

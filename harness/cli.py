@@ -1,14 +1,15 @@
 """The command line's options. Each command imports its work, so that `--help` is instant."""
 
+import os
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from backcheck.impl.misuse import Misuse, one_of, real
+from backcheck.impl.misuse import Misuse, one_of
 from backcheck.views.text import plain
 
 if TYPE_CHECKING:
@@ -67,9 +68,8 @@ _target = _all(
     click.option(
         "--timeout",
         type=_SECONDS,
-        default=30.0,
         metavar="SECONDS",
-        help="For each call.  [default: 30]",
+        help="For each call.  [default: 30, and 300 where code may compile]",
     ),
 )
 _planned = _all(
@@ -90,7 +90,7 @@ _output = click.option("-o", "--output", required=True, metavar="FILE", help="Th
 
 @contextmanager
 def _candidate(
-    target: str | None, timeout: float, required: bool = True
+    target: str | None, timeout: float | None, required: bool = True
 ) -> Iterator["Process | None"]:
     from backcheck.runners.child import Child
 
@@ -107,8 +107,7 @@ def _candidate(
         child.start()
         from backcheck.runners.process import Program, Python
 
-        yield (Python if target else Program)(child, real(timeout, "timeout"))
-        child.stop(politely=True)
+        yield (Python if target else Program)(child, timeout)
     finally:
         child.stop()
 
@@ -150,7 +149,7 @@ def cli() -> None:
 @_json
 @click.option("--html", metavar="FILE", help="Write the report as one page.")
 @click.option("--junit", metavar="FILE", help="Write the report as JUnit XML.")
-def check(target: str | None, timeout: float, **options: Any) -> int:
+def check(target: str | None, timeout: float | None, **options: Any) -> int:
     """Check a candidate."""
     with _candidate(target, timeout) as process:
         from backcheck import commands
@@ -180,7 +179,7 @@ def selftest(**options: Any) -> int:
 )
 @click.option("--oracles", is_flag=True, help="Set finite differences, PyTorch and JAX alongside.")
 @click.option("--full", is_flag=True, help="Write out a large case too.")
-def explain(target: str | None, timeout: float, **options: Any) -> int:
+def explain(target: str | None, timeout: float | None, **options: Any) -> int:
     """Work one case through, equation by equation."""
     with _candidate(target, timeout, required=False) as process:
         from backcheck import commands
@@ -205,7 +204,7 @@ def explain(target: str | None, timeout: float, **options: Any) -> int:
 @click.option(
     "--declare", metavar="JSON", default="{}", help='Other keys, such as {"depth": [1, 2]}.'
 )
-def export(target: str | None, timeout: float, **options: Any) -> int:
+def export(target: str | None, timeout: float | None, **options: Any) -> int:
     """Write cases with expected values and tolerances."""
     with _candidate(target, timeout, required=False) as process:
         from backcheck import commands
@@ -218,7 +217,7 @@ def export(target: str | None, timeout: float, **options: Any) -> int:
 @_output
 @_planned
 @_json
-def record(target: str | None, timeout: float, **options: Any) -> int:
+def record(target: str | None, timeout: float | None, **options: Any) -> int:
     """Write a correct candidate's own answers as a baseline."""
     with _candidate(target, timeout) as process:
         from backcheck import commands
@@ -259,12 +258,32 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     # Leaving by an exception lets each `finally` end the candidate's process and remove drafts.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, frame: sys.exit(128 + number))
+    _reopen_closed_streams()
     try:
         sys.exit(cli.main(arguments, "backcheck", standalone_mode=False))
     except click.Abort:
         sys.exit(128 + signal.SIGINT)
-    except (Misuse, click.ClickException) as error:
-        message = str(error) if isinstance(error, Misuse) else error.format_message()
-        hint = " Try backcheck --help." * (message == "Missing command.")
-        click.echo(f"backcheck: {plain(' '.join(message.split()))}{hint}", err=True)
-        sys.exit(2)
+    except Misuse as error:
+        _refuse(str(error))
+    except click.ClickException as error:
+        message = error.format_message()
+        _refuse(message + " Try backcheck --help." * (message == "Missing command."))
+    except MemoryError:
+        _refuse("out of memory, so there is no verdict. Try smaller --sizes or --batch")
+    except Exception:  # Python would exit with 1, which says that the candidate is wrong
+        sys.excepthook(*sys.exc_info())
+        click.echo("backcheck: this is a fault in backcheck, so there is no verdict", err=True)
+        sys.exit(3)
+
+
+def _reopen_closed_streams() -> None:
+    """What would be printed there is dropped, and the exit code still gives the verdict."""
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, "r+", encoding="utf-8"))  # noqa: SIM115
+
+
+def _refuse(message: str) -> NoReturn:
+    with suppress(OSError):
+        click.echo(f"backcheck: {plain(' '.join(message.split()))}", err=True)
+    sys.exit(2)

@@ -19,7 +19,7 @@ from backcheck.impl.misuse import Misuse, within
 from backcheck.oracles.envelope import Envelope
 from backcheck.oracles.finite_differences import Abstain, finite_differences
 from backcheck.oracles.frameworks import frameworks
-from backcheck.oracles.noise import Precision
+from backcheck.oracles.precision import Precision
 from backcheck.properties.answers import Answer, Broken, Unsupported, read
 from backcheck.properties.build import build
 from backcheck.properties.declare import everything
@@ -49,8 +49,7 @@ def check(
 ) -> int:
     started = time.monotonic()
     suite, baseline, shard = given["suite"], given["baseline"], given["shard"]
-    outputs = {"json": json, "html": html, "junit": junit}
-    check_outputs(outputs, [*_sources(process, target), suite, baseline])
+    check_outputs({"JSON report": json, "HTML report": html, "JUnit report": junit})
     if suite and baseline:
         raise Misuse("give --suite or --baseline, not both")
     if shard and not (len(shard) == 2 and 1 <= shard[0] <= shard[1]):
@@ -71,7 +70,7 @@ def check(
     if junit:
         from backcheck.views.junit import junit as as_xml
 
-        write(junit, as_xml(report, time.monotonic() - started))
+        write(junit, as_xml(report, time.monotonic() - started, shard))
     return code
 
 
@@ -82,14 +81,14 @@ def _options(given: dict[str, Any], **more: Any) -> Options:
 
 
 def _run(process: Process, target: str | None, options: Options, given: dict[str, Any]) -> Report:
-    report, reached = run(process.name, process.ask, process.declaration, options)
+    report, reached = run(process.name, process.ask, process.declaration, options, process.finish)
     words = ["backcheck", "check", *[target] * bool(target), "--seed", str(options.seed)]
     values = given | {
         "cases": reached if options.seconds else given["cases"],
         "sizes": given["sizes"] and ",".join(map(str, given["sizes"])),
         "shard": options.shard and "/".join(map(str, options.shard)),
         "corpus": options.corpus != ".backcheck" and options.corpus,
-        "timeout": process.timeout != 30 and f"{process.timeout:g}",
+        "timeout": process.patience.given and f"{process.patience.given:g}",
     }
     for key in _REPEATED:
         if value := values.get(key):
@@ -100,10 +99,6 @@ def _run(process: Process, target: str | None, options: Options, given: dict[str
     return report
 
 
-def _sources(process: Process | None, target: str | None) -> list[str]:
-    return [target.rsplit(":", 1)[0]] if target else process.child.command if process else []
-
-
 class _NotRecorded(Exception):
     """Leaves any earlier baseline as it was."""
 
@@ -111,7 +106,7 @@ class _NotRecorded(Exception):
 def record(
     process: Process, target: str | None, *, output: str, json: str | None, **given: Any
 ) -> int:
-    check_outputs({"baseline": output, "json": json}, _sources(process, target))
+    check_outputs({"baseline": output, "JSON report": json})
     options, steady = _options(given), True
 
     def keep(trial: Trial) -> None:
@@ -151,7 +146,8 @@ def export(
     declare: str,
     **given: Any,
 ) -> int:
-    check_outputs({"suite": output}, _sources(process, target))
+    as_header = form == "c" or (form is None and output.endswith(".h"))
+    check_outputs({"C header" if as_header else "suite": output})
     with within("declare"):
         keys = parsed(declare)
         if not isinstance(keys, dict):
@@ -170,7 +166,7 @@ def export(
     if (first := next(rows, None)) is None:
         show(["INCONCLUSIVE  No case could tell a gradient from zero, so nothing was written."])
         return 3
-    if form == "c" or (form is None and output.endswith(".h")):
+    if as_header:
         written = write_header(output, chain([first], rows), options.seed)
     else:
         with Suite.writer(output, declaration, options.seed) as add:
@@ -193,6 +189,8 @@ def explain(process: Process | None, *, path: str, notation: str, oracles: bool,
         if not trial.answer:
             why = trial.broken.what if trial.broken else trial.declined or ""
             notes.append(f"No numbers from the candidate. {plain(why)}")
+        if broken := process.finish():
+            notes, code = [*notes, broken.what], 1
     found: dict[str, Answer] = {}
     if oracles:
         installed, advice = frameworks()

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from backcheck.impl.case import Case, checked_case
-from backcheck.impl.dtypes import Array
+from backcheck.impl.dtypes import Array, on_host
 from backcheck.impl.misuse import Misuse, one_of
 
 
@@ -25,7 +25,7 @@ def unflatten(
     vector: Any, case: Case, bias: str | None = "last", per: str = "unit"
 ) -> tuple[list[Array], list[Array] | None]:
     """The weights and biases in a vector laid out as by `flatten`, ready for `Result`."""
-    places, vector = _places(case, bias, per), np.asarray(vector)
+    places, vector = _places(case, bias, per), np.asarray(on_host(vector))
     size = sum(w.size + b.size for w, b in places)
     if vector.shape != (size,):
         raise Misuse(f"vector: has shape {vector.shape}, but the case has {size} parameters")

@@ -16,5 +16,6 @@ def pytest_addoption(parser: "pytest.Parser") -> None:
 
 
 def pytest_configure(config: "pytest.Config") -> None:
-    options.append({key: config.getoption(f"backcheck_{key}") for key in ("cases", "seed")})
+    given = {key: config.getoption(f"backcheck_{key}") for key in ("cases", "seed")}
+    options.append(given | {"root": config.rootpath, "folder": config.invocation_params.dir})
     config.add_cleanup(options.pop)  # type: ignore[arg-type]

@@ -24,10 +24,11 @@ class Finding:
     message: str
     case: Case = field(repr=False)
     saved: str | None = None  # its file in the corpus
+    size: float | None = None  # the relative error, if there are finite numbers
     trial: Trial | None = field(default=None, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
-        keys = ("equation", "layer", "mistake", "message", "saved")
+        keys = ("equation", "layer", "mistake", "size", "message", "saved")
         return {key: getattr(self, key) for key in keys} | {"case": self.case.to_dict()}
 
 

@@ -13,15 +13,16 @@ from backcheck.files.corpus import Corpus
 from backcheck.files.stored import Stored
 from backcheck.impl.documents import PathName
 from backcheck.impl.misuse import Misuse, brief, real, whole
-from backcheck.properties.answers import Ask
+from backcheck.properties.answers import Ask, Broken
 from backcheck.properties.build import Recipe
 from backcheck.properties.declaration import Declaration
 from backcheck.properties.faults import Fault
 from backcheck.properties.plan import plan
+from backcheck.properties.ranges import UNFUSED
 from backcheck.properties.search import Search
 from backcheck.properties.trials import Examiner, Trial
 from backcheck.report import Finding, Report
-from backcheck.views.message import finding
+from backcheck.views.message import finding, finding_at_exit
 from backcheck.views.text import count, outside, plain
 
 CASES = 200
@@ -66,8 +67,14 @@ def planned(declaration: Declaration, options: Options) -> Iterator[Recipe]:
     return islice(plan(declaration, options.seed, options.extreme), options.cases)
 
 
-def run(name: str, ask: Ask, declared: Declaration, options: Options) -> tuple[Report, int]:
-    """The report, and how far into the plan the run came."""
+def run(
+    name: str,
+    ask: Ask,
+    declared: Declaration,
+    options: Options,
+    finish: Callable[[], Broken | None] = lambda: None,
+) -> tuple[Report, int]:
+    """The report, and how far into the plan the run came. `finish` ends the candidate."""
     declaration = declared if options.stored else declared.narrowed(options.sizes, options.batch)
     search = Search(Examiner(ask, declared), declaration)
     report = Report(
@@ -87,15 +94,21 @@ def run(name: str, ask: Ask, declared: Declaration, options: Options) -> tuple[R
         reached += 1
         if options.takes(index):
             _observe(index, step(twice=index % _TWICE == 0), options)
+        if reached % CASES == 0:
+            search.catch_up()
         if index >= CASES and kept < len(search.diagnosed):  # a long run may be cancelled
             kept = len(search.diagnosed)
             with suppress(Misuse):  # the last attempt reports it
                 for fault in search.distinct():
                     corpus.save(fault.trial.case)
 
-    report.failures = [_saved(fault, corpus, report) for fault in search.faults()]
+    assert options.seed is not None
+    faults = search.faults(options.seed, options.extreme)
+    report.failures = [_saved(fault, corpus, report) for fault in faults]
     report.failures += stored.findings(bool(report.failures)) if stored else []
     _summarise(search, options, report)
+    if (broken := finish()) and (last := search.examiner.last):
+        report.failures.insert(0, finding_at_exit(broken, last))
     if stored and reached < len(stored.rows):
         report.notes.append(f"Only {reached} of the {len(stored.rows)} stored cases were run.")
     return report, reached
@@ -137,7 +150,7 @@ def _summarise(search: Search, options: Options, report: Report) -> None:
     report.covered, report.not_covered = search.coverage.conditions()
     if options.extreme and not options.stored:
         report.covered.append("extreme values")
-    else:
+    elif UNFUSED.intersection(search.declaration.losses):
         report.not_covered.append("extreme values (--extreme)")
     declared = search.examiner.declaration
     report.not_covered += [name for name in declared.functions if name not in report.features]
@@ -164,11 +177,18 @@ def _doubts(search: Search, options: Options, report: Report) -> Iterator[str]:
     if 4 * report.cases < asked or not report.cases:
         yield f"Only {report.cases} of {count(asked, 'case')} could be judged."
         return
+    if coverage.is_blunt():
+        yield "In most cases, a typical entry of the gradient could be ten times too large."
     # A shard, a suite or a baseline answers only for what it holds.
     partial_run = options.shard or options.stored
-    missed = [name for name, verdict in report.features.items() if verdict == "not judged"]
+    judged = {role.name for role in coverage.passed}
+    missed = [
+        name
+        for name, each in report.features.items()
+        if each == "not judged" and name not in judged
+    ]
     if missed := [name for name in missed if name in search.asked or not partial_run]:
         yield f"Declared but never judged: {', '.join(missed)}."
     layers = range(1, (declaration.depth.low if declaration.sizes else min(2, search.deepest)) + 1)
     if blind := [str(k) for k in layers if k not in coverage.layers]:
-        yield f"No judged case could tell the gradient of layer {', '.join(blind)} from zero."
+        yield f"In every case the gradient of layer {', '.join(blind)} could be a quarter wrong."

@@ -8,6 +8,7 @@ from hypothesis.configuration import set_hypothesis_home_dir
 from rich.console import Console
 from rich.progress import Progress
 
+from backcheck.files.overwriting import check_outputs
 from backcheck.impl.table import ACTIVATIONS, LOSSES
 from backcheck.oracles.frameworks import FRAMEWORKS, frameworks
 from backcheck.properties.selftest import Tally, cross_check
@@ -27,6 +28,7 @@ _EQUATIONS = {
 def selftest(cases: int | None, seed: int | None, json: str | None) -> int:
     options, console = Options(cases, seed), Console(stderr=True)
     assert options.cases and options.seed is not None
+    check_outputs({"JSON report": json})
     oracles, advice = frameworks()
     with (
         tempfile.TemporaryDirectory() as scratch,
@@ -57,10 +59,9 @@ def _report(tally: Tally, options: Options, advice: list[str]) -> Report:
             Finding(_EQUATIONS.get(field, "weight_gradient"), layer, None, message, violation.case)
         )
         return report
-    report.features = {
-        name: "pass" if name in tally.functions else "not judged"
-        for name in (*ACTIVATIONS, *LOSSES)
-    }
+    names = [*ACTIVATIONS, *LOSSES]
+    report.features = {name: "pass" for name in names if name in tally.functions}
+    report.not_covered = [name for name in names if name not in tally.functions]
     if 2 * tally.judged["finite_differences"] < tally.cases or not tally.cases:
         report.doubts.append("Finite differences could judge too few of the cases.")
     return report

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from backcheck.impl.documents import MAX_DOCUMENT, PathName, opened, parsed
-from backcheck.impl.dtypes import FORMATS, Array, rounded
+from backcheck.impl.dtypes import FORMATS, Array, on_host, rounded
 from backcheck.impl.formula import definitions, tables
 from backcheck.impl.maths import FLOATS, Maths
 from backcheck.impl.misuse import Misuse, brief, one_of, real, record, version
@@ -200,6 +200,7 @@ def _layer(layer: Layer, place: str, activations: dict[str, Function], dtype: st
 
 
 def _array(value: Any, rank: int, dtype: str, place: str) -> Array:
+    value = _without_tensors(value, rank)
     if isinstance(value, list):
         _check_lists(value, rank, place)
     array = np.asarray(value)
@@ -211,6 +212,16 @@ def _array(value: Any, rank: int, dtype: str, place: str) -> Array:
         index = np.argwhere(~np.isfinite(result))[0]
         raise Misuse(f"{place}{(index + 1).tolist()}: {array[*index]} is not finite in {dtype}")
     return result
+
+
+def _without_tensors(value: Any, rank: int) -> Any:
+    if isinstance(value, list | tuple) and rank and not set(map(type, value)) <= {int, float}:
+        return [_without_tensors(each, rank - 1) for each in value]
+    return np.asarray(on_host(value), float)[()] if _is_tensor(value) else value
+
+
+def _is_tensor(value: Any) -> bool:
+    return hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
 
 
 def _check_lists(value: list[Any], rank: int, place: str) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 
 from backcheck.impl.maths import FLOATS, Maths, Number
 from backcheck.impl.misuse import Misuse, brief, one_of, within
-from backcheck.impl.table import ACTIVATIONS, LOSSES, Function, sigmoid, softplus
+from backcheck.impl.table import ACTIVATIONS, LOSSES, Function
 
 Tree = Any
 
@@ -44,11 +44,6 @@ DERIVATIVES = {
 _ARITY = dict.fromkeys([*DERIVATIVES, "abs"], 1) | {"min": 2, "max": 2, "where": 3}
 _CONSTANTS = {"pi": math.pi, "e": math.e}
 _SIGNS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Pow: "pow"}
-_COMPOSITE: dict[str, Callable[[Maths, Number], Number]] = {
-    "sigmoid": sigmoid,
-    "softplus": softplus,
-    "erf": lambda m, z: 1 - m.erfc(z),
-}
 
 
 def definitions(define: object) -> dict[str, str]:
@@ -207,8 +202,12 @@ def evaluate(tree: Tree, m: Maths, values: dict[str, Number]) -> Number:
         case ("pow", base, power):
             return evaluate(base, m, values) ** (int(power) if power in range(-64, 65) else power)
     name, arguments = tree[0], [evaluate(argument, m, values) for argument in tree[1:]]
-    if name in _COMPOSITE:
-        return _COMPOSITE[name](m, *arguments)
+    if name in ACTIVATIONS:
+        return m.activation(ACTIVATIONS[name], *arguments)
+    if name.removesuffix("′") in ACTIVATIONS:
+        return m.slope(ACTIVATIONS[name[:-1]], *arguments)
+    if name == "erf":
+        return 1 - m.erfc(*arguments)
     return getattr(m if name in DERIVATIVES else operator, name)(*arguments)
 
 
@@ -229,6 +228,8 @@ def _derive(tree: Tree, x: str) -> Tree:
         case ("pow", a, power):
             return _times(_derive(a, x), _times(power, ("pow", a, power - 1)))
     name, argument = tree
+    if name in ACTIVATIONS:
+        return _times(_derive(argument, x), (f"{name}′", argument))
     return _times(_derive(argument, x), _substitute(parse(DERIVATIVES[name]), argument))
 
 

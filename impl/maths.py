@@ -62,6 +62,13 @@ class Maths:
     def min(self, a: Number, b: Number) -> Number:
         return self.if_positive(a - b, b, a)
 
+    def activation(self, f: Any, z: Number) -> Number:
+        """One of the table's activations, where a formula names it."""
+        return f.value(self, z, None)
+
+    def slope(self, f: Any, z: Number) -> Number:
+        return f.prime(self, z, None)
+
     def sum(self, z: Number) -> Number:
         return z.sum(axis=-1, keepdims=True)
 

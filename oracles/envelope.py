@@ -9,7 +9,8 @@ import numpy as np
 from backcheck.impl.case import Case
 from backcheck.impl.dtypes import Array
 from backcheck.oracles.matrix import Backprop
-from backcheck.oracles.noise import SPREADS, Precision, Probes, Variances
+from backcheck.oracles.noise import SPREADS, Probes, Variances
+from backcheck.oracles.precision import Precision
 from backcheck.oracles.uncertain import BLOCK, Uncertain
 
 Steps = Callable[[Case, Variances], Backprop]
@@ -133,12 +134,12 @@ class Envelope:
     def uncertain(self, steps: Backprop, part: Part, block: Any) -> Uncertain:
         field, k = part
         if field == "outputs":
-            return steps.r[steps.T]
+            return steps.r[steps.T].stored()
         if k is None:
-            return steps.loss if field == "loss" else steps.sent_back(0)
+            return (steps.loss if field == "loss" else steps.sent_back(0)).stored()
         found = steps.weight_gradient(k, block) if field == "weights" else steps.bias_gradient(k)
         if (rate := self.case.learning_rate) is None:
-            return found
+            return found.stored()
         return self._stepped(found, getattr(self.case.layers[k - 1], field)[block], rate)
 
     def _band(self, found: Uncertain, part: Part) -> Band:
@@ -152,4 +153,4 @@ class Envelope:
         noise, g = gradient.noise, gradient.value
         size = abs(np.asarray(before, float)) / rate + abs(g)
         shares = noise.sum_u2 / noise.u2 * (len(self.case.x) - 1)
-        return gradient.roughened(size * (1 + shares) ** 0.5 + abs(g))
+        return gradient.roughened(size * (1 + shares) ** 0.5 + abs(g)).stored(size)

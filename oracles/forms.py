@@ -11,9 +11,10 @@ import numpy as np
 
 from backcheck.impl.dtypes import Array
 from backcheck.impl.maths import FLOATS
-from backcheck.impl.table import Bound, sigmoid, softmax, softplus
-from backcheck.oracles.noise import Variances
-from backcheck.oracles.uncertain import UNCERTAIN, Uncertain, plain
+from backcheck.impl.table import Bound, Function, sigmoid, softmax, softplus
+from backcheck.oracles.noise import LEAST_SPREAD, Variances
+from backcheck.oracles.precision import COMPUTE
+from backcheck.oracles.uncertain import Uncertain, UncertainMaths, plain
 
 Spreads = tuple[Any, Any]
 
@@ -79,10 +80,9 @@ _LOSSES: dict[str, Callable[..., Spreads]] = {
 
 def elementwise(f: Bound, noise: Variances, v: Array, s: Array, z: Array, *y: Array) -> Spreads:
     """For an activation at z, or for a loss at z and y."""
-    name, u = f.function.name, noise.u
-    approximate = noise.precision.activation_error / u
+    name, approximate = f.function.name, noise.precision.absolute / noise.u
     if y and name in _FUSED:
-        return _FUSED[name](z, y[0], v, s, u, approximate)
+        return _FUSED[name](z, y[0], v, s, COMPUTE[noise.precision.compute].u, approximate)
     if y:
         return _LOSSES[name](z, *y, v, s, f.p) if name in _LOSSES else _formula(f, noise, z, *y)
     value, slope = (
@@ -93,10 +93,32 @@ def elementwise(f: Bound, noise: Variances, v: Array, s: Array, z: Array, *y: Ar
     return value, slope
 
 
+class _Modelled(UncertainMaths):
+    """Where a formula names one of the table's activations, that has its own model."""
+
+    def activation(self, f: Function, z: Any) -> Any:
+        return self._applied(f, z, 0)
+
+    def slope(self, f: Function, z: Any) -> Any:
+        return self._applied(f, z, 1)
+
+    def _applied(self, function: Function, z: Any, order: int) -> Any:
+        f, at = Bound(function, FLOATS), plain(z)
+        bend = (f.prime(at + 1e-4) - f.prime(at - 1e-4)) / 2e-4
+        derivatives = f(at), f.prime(at), bend
+        if not isinstance(z, Uncertain):
+            return derivatives[order]
+        units = _ACTIVATIONS[function.name](at, *derivatives[:2], None)[order]
+        return z.then(derivatives[order], units + 0 * at, (z, derivatives[order + 1]))
+
+
+_MODELLED = _Modelled()
+
+
 def _formula(f: Bound, noise: Variances, z: Array, *y: Array) -> Spreads:
     """A user's function has no measured model, so count the roundings of its formula."""
     counter = Variances(noise.precision)
-    g, arguments = Bound(f.function, UNCERTAIN), [Uncertain(counter, each) for each in (z, *y)]
+    g, arguments = Bound(f.function, _MODELLED), [Uncertain(counter, each) for each in (z, *y)]
     value, slope = (
         counter.spread(each.error) / noise.u + abs(plain(each))
         for each in (g(*arguments), g.prime(*arguments))
@@ -182,8 +204,8 @@ def coupled_loss(L: Bound, noise: Variances, z: Array, y: Array) -> Spreads:
         size = np.sqrt(FLOATS.sum(z * z))
         return 4 / z.shape[1] ** 0.5 + noise.per_term(z.shape[1]) ** 0.5 / noise.u, abs(z) / size**2
     a, u = softmax(FLOATS, z), noise.u
-    approximate = noise.precision.activation_error / u
-    value = y * shifted(z) + _over(approximate * y, a, u)
+    approximate = noise.precision.absolute / u
+    value = y * shifted(z) + _over(approximate * y, a, LEAST_SPREAD)
     slope = a * shifted(z) + 2 * y + approximate
     summed = whole_jacobian(noise, z.shape[1])
     if noise.tiny:  # the Jacobian's a_i · a_j may be subnormal, and is then multiplied by y_j / a_j

@@ -159,7 +159,7 @@ def jax_grad(
 ) -> Result:
     small = len(case.layers) <= DEPTH and max(case.sizes) <= WIDTH and len(case.x) <= SAMPLES
     device = jax.devices(device)[0] if isinstance(device, str) else device
-    with jax.enable_x64(dtype == "float64"), jax.default_device(device):
+    with jax.enable_x64(dtype == "float64" or jax.enable_x64.value), jax.default_device(device):
         if small and dtype == "float64" and not kernels and not case.define:
             return _padded(case)
         weights = [each.weights.astype(jnp.dtype(dtype)) for each in case.layers]

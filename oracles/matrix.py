@@ -74,6 +74,8 @@ class Backprop:
 
     def loss_slope(self, L: Bound, a: Uncertain) -> Uncertain:
         """The derivative of the reduced loss with respect to `a`. Keeps the loss's terms too."""
+        if self.noise.input_u2:  # a rounded target counts for much where a − y cancels
+            a = a.roughened(self.y)
         self.terms, slope = lose(L, a, self.y)
         return self.reduced(slope)
 

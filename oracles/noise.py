@@ -6,13 +6,12 @@ through the same steps, and so also sees errors that share a cause and add up in
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from backcheck.impl.dtypes import FORMATS, Array
-from backcheck.impl.misuse import Misuse, one_of, real
+from backcheck.oracles.precision import Precision
 
 # A tolerance is this many spreads. A rounding's standard deviation is under 0.58 of its spread.
 SPREADS = 5.0
@@ -22,21 +21,6 @@ LEAST_SPREAD = 1e-140
 SIDES = np.array([-1.0, 0.0, 1.0]).reshape(3, 1, 1)
 
 Times = Callable[[Array, Array], Array]
-
-
-@dataclass(frozen=True)
-class Precision:
-    dtype: str = "float64"
-    accumulate: str = "float64"
-    activation_error: float = 0.0
-
-    @classmethod
-    def of(cls, dtype: Any, accumulate: Any = None, activation_error: Any = 0) -> "Precision":
-        default = "float64" if one_of(dtype, FORMATS, "dtype") == "float64" else "float32"
-        accumulate = one_of(default if accumulate is None else accumulate, FORMATS, "accumulate")
-        if FORMATS[accumulate].bits < FORMATS[dtype].bits:
-            raise Misuse(f"accumulate: {accumulate} is narrower than the dtype, {dtype}")
-        return cls(dtype, accumulate, real(activation_error, "activation_error", 0))
 
 
 class Variances:
@@ -51,7 +35,8 @@ class Variances:
         self.precision = precision
         # The expected values are themselves rounded, in float64.
         own = FORMATS["float64"].u ** 2
-        self.u2 = FORMATS[precision.dtype].u ** 2 + own
+        self.u2 = precision.u**2 + own
+        self.input_u2 = self.u2 * precision.rounds_inputs
         self.sum_u2 = FORMATS[precision.accumulate].u ** 2 + own
         self.u: float = self.u2**0.5
 
@@ -86,7 +71,7 @@ class Variances:
 
     def per_term(self, n: int) -> float:
         """A sum S of n products t rounds with this times Σ t² + S², as a squared spread."""
-        return self.u2 + self.sum_u2 * (n - 1) / 2
+        return self.u2 + 2 * self.input_u2 + self.sum_u2 * (n - 1) / 2
 
     def dot(self, a: Array, a_error: Any, b: Array, b_error: Any, total: Array) -> Array:
         """The error of `total`, which is a @ b. An exact factor's error is None."""
@@ -114,7 +99,7 @@ class Probes(Variances):
 
     def __init__(self, precision: Precision, count: int) -> None:
         super().__init__(precision)
-        self.count, self.tiny = count, max(FORMATS[precision.dtype].tiny, LEAST_SPREAD)
+        self.count, self.tiny = count, max(precision.tiny, LEAST_SPREAD)
         self.restart(0)
 
     def restart(self, *key: int) -> None:
@@ -164,16 +149,21 @@ class Probes(Variances):
 
     def biased(self, value: Array, error: Array, biases: Array, n: int) -> Array:
         # The sum is rounded before the bias is added, or else carries it through every addition.
-        carried = self.sum_u2 * (n - 1) * np.square(biases, dtype=float)
+        carried = (self.sum_u2 * (n - 1) + self.input_u2) * np.square(biases, dtype=float)
         return error + self._draw(value, self.u2 * value * value + carried)
 
     def column_sums(self, a: Array, a_error: Any, total: Array) -> Array:
         return self.dot(np.ones((1, len(a))), None, a, a_error, total)
 
+    def _underflow(self, size: Array) -> Array:
+        """A subnormal number may be flushed to zero, or rounded up to a multiple of itself."""
+        spread: Array = np.maximum(size / 2, np.minimum(2 * size, self.u * self.tiny))
+        return spread
+
     def _draw(self, value: Array, variance: Array) -> Array:
         # Half of the variance is each entry's own. The rest is shared by all entries, with and
         # without their sign, because equal numbers round alike and approximations are biased.
-        flushed = np.where(abs(value) < 2 * self.tiny, value / 2, 0)
+        flushed = np.where(abs(value) < 2 * self.tiny, self._underflow(abs(value)), 0)
         shared = np.copysign(0.5, self.random.random((2, self.count, 1, 1)) - 0.5)
         own = (self.random.random((self.count, *value.shape), np.float32) - 0.5) * 6**0.5
         error: Array = shared[1] * np.sign(value)
@@ -185,7 +175,7 @@ class Probes(Variances):
     def dot(self, a: Array, a_error: Any, b: Array, b_error: Any, total: Array) -> Array:
         n, squares, peak = len(b), (a * a) @ (b * b), _peak(a, b)
         variance = self.per_term(n) * (squares + peak * peak)
-        variance += np.minimum(squares, n * self.tiny**2) / 4  # products flushed to zero
+        variance += n * self._underflow(np.minimum(np.sqrt(squares / n), self.tiny)) ** 2
         if n > 4:
             # Equal terms round the same way at each addition, as do terms too small to register.
             grain = min(1, n * self.sum_u2**0.5)  # of the running sum, as a share of one term

@@ -23,7 +23,7 @@ def activate(f: Bound, q: Uncertain) -> Applied:
         return Applied(q, None)
     if not f.function.coupled:
         return _elementwise(f, q)
-    units, table = forms.shifted(q.value), q.noise.precision.activation_error / q.noise.u
+    units, table = forms.shifted(q.value), q.noise.precision.absolute / q.noise.u
     shares = softmax(UNCERTAIN, q)
     shares = shares.roughened(shares.value * units + table)
     if f.function.name == "softmax":

@@ -100,12 +100,17 @@ def objective(
 ) -> tuple[Tensor, Tensor]:
     """The loss and the outputs. `kernels` replace the operations of the same names."""
 
+    autocast = torch.is_autocast_enabled(x.device.type)  # the caller's is for the kernel alone
+
     def call(name: str, param: float | None, *arguments: Tensor) -> Tensor:
         if name in case.define and name not in kernels:
             activations, losses = tables(case.define)
             defined: Tensor = (activations | losses)[name].value(_Tensors(x), *arguments, None)
             return defined
-        return (kernels.get(name) or _OWN[name])(*arguments, *([] if param is None else [param]))
+        operation = kernels.get(name) or _OWN[name]
+        with torch.autocast(x.device.type, enabled=autocast and name in kernels):
+            found = operation(*arguments, *([] if param is None else [param]))
+        return found.to(x.dtype) if autocast else found
 
     r = q = x
     for layer, w, b in zip(case.layers, weights, biases):
@@ -140,5 +145,6 @@ def torch_autograd(
         for leaf in leaves:
             leaf.requires_grad_()
         loss, outputs = objective(case, leaves[-1], leaves[:T], leaves[T:-1], y, kernels or {})
-        found = torch.autograd.grad(loss, leaves, materialize_grads=True)
+        with torch.autocast(y.device.type, enabled=False):
+            found = torch.autograd.grad(loss, leaves, materialize_grads=True)
     return Result(found[:T], found[T:-1], loss.detach(), outputs.detach(), found[-1])

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from backcheck.impl.dtypes import Array
+from backcheck.impl.dtypes import FORMATS, Array
 from backcheck.impl.formula import DERIVATIVES, evaluate, parse
 from backcheck.impl.maths import FLOATS, Maths, Number
 from backcheck.oracles.noise import LEAST_SPREAD, SPREADS, Times, Variances
@@ -83,6 +83,17 @@ class Uncertain:
 
     def roughened(self, units: Any) -> "Uncertain":
         return self.then(self.value, units + 0 * self.value, (self, None))
+
+    def stored(self, size: Array | None = None) -> "Uncertain":
+        """As a result. If the dtype is coarser than the steps, it may be one place off."""
+        if not self.noise.precision.rounds_results:
+            return self
+        dtype = FORMATS[self.noise.precision.dtype]
+        size = abs(self.value) if size is None else size
+        place = 2 * dtype.u * size + np.where(size < dtype.tiny, size, 0)
+        return Uncertain(
+            self.noise, self.value, self.error, place + (0 if self.slack is None else self.slack)
+        )
 
     def underflowing(self, size: Any, where: Array) -> "Uncertain":
         """It may be a sum of terms of up to `size`, of which any too small one is flushed."""

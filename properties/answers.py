@@ -1,13 +1,12 @@
 """What comes back from a candidate, and reading it into plain arrays of the right shapes."""
 
-import numbers
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from backcheck.impl.case import Case, Result
-from backcheck.impl.dtypes import Array
+from backcheck.impl.dtypes import Array, on_host
 from backcheck.impl.misuse import brief
 from backcheck.oracles.envelope import Part, shapes
 
@@ -91,23 +90,10 @@ def _numbers(value: Any, part: Part) -> Array:
     if type(value) is np.ndarray and value.dtype.kind == "f":
         return value
     try:
-        array = np.asarray(_from_device(value))
+        array = np.asarray(on_host(value))
         if array.dtype == bool or not np.can_cast(array.dtype, float, "same_kind"):
             raise TypeError(f"they are of type {array.dtype}")
     except (TypeError, ValueError, RuntimeError, OverflowError) as error:
         what = f"The {label(part)}: {brief(value)} is no array of real numbers ({error})."
         raise Broken("shape", what, layer=part.layer) from None
     return array if array.dtype in (np.float32, np.float64) else array.astype(float)
-
-
-def _from_device(value: Any) -> Any:
-    if hasattr(value, "detach"):  # a PyTorch tensor, perhaps in a dtype that NumPy lacks
-        narrow = value.is_floating_point() and value.element_size() < 4
-        return (value.float() if narrow else value).detach().cpu().numpy()
-    if isinstance(value, np.ndarray) and value.dtype == object:
-        value = value.tolist()
-    if isinstance(value, list | tuple):
-        return value if set(map(type, value)) <= {float} else list(map(_from_device, value))
-    if isinstance(value, bool):
-        raise TypeError("true and false are not numbers")
-    return np.nan if value is None else float(value) if isinstance(value, numbers.Real) else value

@@ -19,14 +19,24 @@ from backcheck.oracles.matrix import affine
 from backcheck.oracles.noise import Variances
 from backcheck.oracles.pointwise import activate
 from backcheck.oracles.uncertain import Uncertain
+from backcheck.properties import values
 from backcheck.properties.compare import tells
 from backcheck.properties.declaration import Choice, Declaration
 from backcheck.properties.kinks import clear_targets, clear_units, kink_points, margin, put_on_kinks
-from backcheck.properties.ranges import in_range, q_limits
+from backcheck.properties.ranges import (
+    EXTREME,
+    LARGE_VALUES,
+    ORDINARY,
+    Scope,
+    in_range,
+    is_softmax,
+    q_limits,
+)
 from backcheck.properties.targets import draw_targets
 
 LARGE = 2_000_000  # parameters times samples, past which a case is costly
 
+_LEVELS = dict.fromkeys(["large", "apart", "scaled"], LARGE_VALUES) | {"extreme": EXTREME}
 _PARAMS = {"leaky_relu": (0.05, 0.6), "elu": (0.3, 2.5), "huber": (0.3, 2.5)}
 
 
@@ -39,7 +49,9 @@ class Recipe:
     seed: tuple[int, ...]
     # plain, wide, saturated, far (large inputs and residuals), close (small residuals), initial
     # (zero biases, whole targets), zeros (among the inputs, and a sample twice), kinks (units on
-    # and next to them), equal (weights), extreme; calm and positive if those cannot be judged.
+    # and next to them), equal (weights), labels (the first and last classes); calm and positive if
+    # those cannot be judged. Beyond ordinary values: large (pre-activations), apart (a softmax's
+    # rows), scaled (large and tiny inputs and weights), extreme.
     style: str = "plain"
     soft: bool = False  # targets
     data: tuple[int, ...] | None = None  # the seed of a case whose inputs this one shares
@@ -47,6 +59,10 @@ class Recipe:
     @property
     def work(self) -> int:
         return count_parameters(self.sizes) * self.samples
+
+    @property
+    def level(self) -> int:
+        return _LEVELS.get(self.style, ORDINARY)
 
 
 def fitted(recipe: Recipe, declaration: Declaration) -> Recipe:
@@ -62,19 +78,21 @@ def build(recipe: Recipe, declaration: Declaration) -> Envelope | None:
     """A case, in its envelope, whose gradient can be told from zero. None if none is in range."""
     best, best_layers = None, -1
     for attempt in _attempts(recipe, declaration):
+        if best and attempt.level < recipe.level:  # an overflow shows even if no gradient does
+            break
         try:
             case = _case(attempt, declaration)
         except Misuse:  # a number overflowed, or a user's formula is not defined there
             continue
         envelope = Envelope(case, declaration.precision)
-        if not in_range(envelope, attempt.style == "extreme"):
+        if not in_range(envelope, declaration.scope(attempt.level)):
             continue
         if tells(envelope, 1):
             return envelope
         layers = sum(tells(envelope, k) for k in range(2, len(case.layers) + 1))
         if layers > best_layers:
             best, best_layers = envelope, layers
-        if layers and recipe.work > LARGE:
+        if layers and (recipe.level or recipe.work > LARGE):
             break
     return best
 
@@ -82,9 +100,10 @@ def build(recipe: Recipe, declaration: Declaration) -> Envelope | None:
 def _attempts(recipe: Recipe, declaration: Declaration) -> Iterator[Recipe]:
     yield recipe
     gentle = "positive" if recipe.loss.name in declaration.define else "calm"
-    for n, style in enumerate([*[recipe.style] * 3, "plain", gentle, "plain", gentle] * 2):
+    styles = [*[recipe.style] * (7 if recipe.level else 3), "plain", gentle, "plain", gentle]
+    for n, style in enumerate(styles * 2):
         recipe = replace(recipe, style=style, seed=(*recipe.seed, n))
-        if n == 7:
+        if n == len(styles):
             few = tuple(min(size, 3) for size in recipe.sizes)
             recipe = fitted(replace(recipe, sizes=few, samples=1), declaration)
         yield recipe
@@ -93,7 +112,8 @@ def _attempts(recipe: Recipe, declaration: Declaration) -> Iterator[Recipe]:
 @np.errstate(all="ignore")
 def _case(recipe: Recipe, declaration: Declaration) -> Case:
     rng, dtype = np.random.default_rng(recipe.seed), declaration.precision.dtype
-    x = _inputs(np.random.default_rng(recipe.data) if recipe.data else rng, recipe, dtype)
+    scope = declaration.scope(recipe.level)
+    x = _inputs(np.random.default_rng(recipe.data) if recipe.data else rng, recipe, scope)
     if recipe.style == "initial":
         declaration = replace(declaration, bias=False)
     r, layers = Uncertain(Variances(declaration.precision), x.astype(float)), []
@@ -113,7 +133,7 @@ def _case(recipe: Recipe, declaration: Declaration) -> Case:
         r = activate(f, q).value
     if not np.isfinite(r.value).all():
         raise Misuse("the outputs are not finite")
-    y = draw_targets(rng, L, r.value, recipe.style, recipe.soft, declaration.one_hot, dtype)
+    y = draw_targets(rng, L, r.value, recipe.style, recipe.soft, declaration, scope)
     if L.function.kinks and not declaration.one_hot:
         y = clear_targets(L, r.value, margin(r), y, dtype)
     if on_kink is not None and not declaration.one_hot:
@@ -134,7 +154,7 @@ def _case(recipe: Recipe, declaration: Declaration) -> Case:
     )
 
 
-def _inputs(rng: np.random.Generator, recipe: Recipe, dtype: str) -> Array:
+def _inputs(rng: np.random.Generator, recipe: Recipe, scope: Scope) -> Array:
     shape = (recipe.samples, recipe.sizes[0])
     x = rng.normal(size=shape)
     x += np.copysign(0.1, x)  # an input near 0 shows nothing of its weights' gradient
@@ -143,15 +163,17 @@ def _inputs(rng: np.random.Generator, recipe: Recipe, dtype: str) -> Array:
         if len(x) > 2:
             x[-1] = x[0]
     if recipe.style == "far":  # such as pixels that were never scaled
-        x *= 8 if dtype == "float16" else 10 ** rng.uniform(1, 2.2)
-    return rounded(np.full(shape, x[0, 0]) if recipe.style == "equal" else x, dtype)
+        x *= rng.uniform(0.3, 1) * scope.limit / abs(x).max()
+    if recipe.style == "scaled":
+        x = values.scaled_inputs(rng, x, scope)
+    x /= max(1, abs(x).max() / (values.NEAR * scope.limit))
+    x = np.full(shape, x[0, 0]) if recipe.style == "equal" else x
+    return rounded(x, scope.precision.dtype)
 
 
 def _param(rng: np.random.Generator, choice: Choice) -> float | None:
     if choice.param is not None or choice.name not in _PARAMS:
         return choice.param
-    if rng.random() < 0.1:
-        return choice.function.default
     return round(float(rng.uniform(*_PARAMS[choice.name])), 2)
 
 
@@ -169,33 +191,9 @@ def _layer(
     f: Bound,
     r: Uncertain,
 ) -> tuple[Layer, Uncertain]:
-    n, name, style = recipe.sizes[k], f.function.name, recipe.style
+    w, b = _parameters(rng, recipe, declaration, k, f, r.value)
     dtype = declaration.precision.dtype
-    loss = recipe.loss.name if k == len(recipe.activations) else None
-    low, high = q_limits(name, loss, n, declaration.precision, style == "extreme")
-
-    w: Array = rng.standard_normal(
-        (n, recipe.sizes[k - 1]), np.float64 if dtype == "float64" else np.float32
-    )
-    b = rng.normal(0, 0.5, n) * declaration.bias
-    if style == "equal":
-        w[:], b[:] = abs(w[0, 0]) + 0.1, b[0]
-    raw = r.value.astype(w.dtype) @ w.T
-    spread = max([2.5 if style == "wide" else 1, *(0.6 * abs(z) for z in kink_points(f))])
-    gain = np.full(n, min(spread / np.sqrt(np.mean(raw * raw)), 6 / w.shape[1] ** 0.5))
-    if style in ("saturated", "extreme"):
-        units, levels = _saturate(rng, n, low, high, loss is not None)
-        if declaration.bias:
-            b[units], gain[units] = levels, gain[units] / 3
-        else:
-            gain[units] = np.clip(levels / raw[0, units], -abs(low), abs(low))
-    if loss == "cosine" and declaration.bias:  # one output stays well away from 0
-        b[0] = 0.7 - (raw[:, 0] * gain[0]).min()
-
-    q = raw * gain + b
-    fit = 1 / np.maximum(1, np.maximum(q.max(axis=0) / high, q.min(axis=0) / low))
-    w *= (gain * fit)[:, None]
-    layer = Layer(rounded(w, dtype), rounded(b * fit, dtype), name, f.p)
+    layer = Layer(rounded(w, dtype), rounded(b, dtype), f.function.name, f.p)
     del w  # the layer has its own copy, and this one may be most of the memory in use
     for _ in range(5):
         pre_activation, stuck = clear_units(rng, layer, f, r, declaration)
@@ -205,15 +203,65 @@ def _layer(
     return layer, affine(r, layer)
 
 
-def _saturate(
-    rng: np.random.Generator, n: int, low: float, high: float, last: bool
+def _parameters(
+    rng: np.random.Generator, recipe: Recipe, declaration: Declaration, k: int, f: Bound, r: Array
 ) -> tuple[Array, Array]:
-    """Some units and their levels: one at each end of the range, and others along the way.
+    n, name, style = recipe.sizes[k], f.function.name, recipe.style
+    loss = recipe.loss.name if k == len(recipe.activations) else None
+    scope, saturated = declaration.scope(recipe.level), style in ("saturated", "large", "extreme")
+    low, high = q_limits(name, loss, n, scope if saturated else declaration.scope())
+    most = values.NEAR * scope.limit
+    low, high = max(low, -most), min(high, most)
 
-    A guard that sets in too early is wrong only over a stretch, so the levels leave no wide gap.
+    storage = np.float64 if declaration.precision.dtype == "float64" else np.float32
+    w: Array = rng.standard_normal((n, recipe.sizes[k - 1]), storage)
+    b = rng.normal(0, 0.5, n) * declaration.bias
+    if style == "equal":
+        w[:], b[:] = abs(w[0, 0]) + 0.1, b[0]
+    if style == "scaled":
+        values.scale_weights(rng, w, r, scope)
+    raw = r.astype(w.dtype) @ w.T
+    spread = max([2.5 if style == "wide" else 1, *(0.6 * abs(z) for z in kink_points(f))])
+    gain = np.full(n, min(spread / np.sqrt(np.mean(raw * raw)), 6 / w.shape[1] ** 0.5))
+    if style == "scaled":
+        gain[:] = 1
+        if not (loss or f.function.coupled) and declaration.bias and n > 2:
+            b[0] = values.faint_point(f, low, scope)
+            gain[0] = min(abs(b[0]), 1) / 8 / max(1, abs(raw[:, 0]).max())
+    if saturated:
+        stretch = max(6, 1.2 * scope.largest / declaration.scope().exp_limit) if scope.level else 6
+        units, levels = _saturate(rng, n, low, high, stretch, loss is not None)
+        if scope.level and is_softmax(name, loss) and len(levels) > 2:
+            levels[-1] = levels.max() - 1  # a softmax with one clear winner has no gradient
+        if declaration.bias:
+            b[units], gain[units] = levels, gain[units] / 3
+        else:
+            gain[units] = np.clip(levels / raw[0, units], -abs(low), abs(low))
+    if loss == "cosine" and declaration.bias:  # one output stays well away from 0
+        b[0] = 0.7 - (raw[:, 0] * gain[0]).min()
+
+    q = raw * gain + b
+    heaviest = np.maximum(np.maximum(w.max(axis=1), -w.min(axis=1)) * abs(gain), abs(b))
+    overshoot = np.max([q.max(axis=0) / high, q.min(axis=0) / low, heaviest / most], axis=0)
+    fit = 1 / np.maximum(1, overshoot)
+    w *= (gain * fit)[:, None]
+    b *= fit
+    if style == "apart" and is_softmax(name, loss):
+        room = most - max(abs(q * fit).max(), abs(w).max(), abs(b).max())
+        shared_weights, shared_bias = values.row_shift(rng, r, room, declaration.bias)
+        w, b = w + shared_weights, b + shared_bias
+    return w, b
+
+
+def _saturate(
+    rng: np.random.Generator, n: int, low: float, high: float, stretch: float, last: bool
+) -> tuple[Array, Array]:
+    """Some units and their levels: one at each end of the range, and others down to 1 / stretch.
+
+    A guard that sets in too early is wrong only for a while, so the levels leave no wide gap.
     """
     count = min(n if last else n - 1, max(3 - (n < 4), n * 5 // 6))
     ends = rng.permutation([low, high]) * rng.uniform(0.93, 1)
-    rungs = 6.0 ** -((np.arange(n) // 2 + rng.random()) / max(1, (count - 1) // 2))
+    rungs = stretch ** -((np.arange(n) // 2 + rng.random()) / max(1, (count - 1) // 2))
     between = np.resize(rng.permutation([low, high]), n) * rungs * 0.9
     return rng.permutation(n)[:count], np.concatenate([ends, between])[:count]

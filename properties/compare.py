@@ -4,9 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backcheck.impl.dtypes import FORMATS, Array
+from backcheck.impl.dtypes import Array
 from backcheck.oracles.envelope import ROWS_BLOCK, Band, Envelope, Part
 from backcheck.properties.answers import Answer
+
+QUARTER = 0.25  # a layer whose gradient could be so wrong, and pass, has not been judged
+EXACT = 1e-120  # a tolerance below this comes from no rounding
 
 
 class OutOfRange(Exception):
@@ -53,39 +56,59 @@ def _right(envelope: Envelope, part: Part, returned: Array) -> bool:
             continue
         band = envelope.band(part, block)
         if not inside(got, band):
-            if not (abs(band.expected) + band.tolerance).max() < FORMATS[envelope.case.dtype].huge:
+            if not (abs(band.expected) + band.tolerance).max() < envelope.precision.narrowest.huge:
                 raise OutOfRange
             return False
     return True
 
 
 @np.errstate(all="ignore")
-def tells(envelope: Envelope, k: int, field: str = "weights") -> bool:
-    """Whether an answer that left out layer k's gradient of the data would be caught."""
+def tells(envelope: Envelope, k: int, field: str = "weights", share: float = 1) -> bool:
+    """Whether an answer that left out that share of layer k's gradient of the data would fail."""
     part, case = Part(field, k), envelope.case
     for block in envelope.blocks(part):
         penalised = case.l2 and field == "weights"
-        without = case.l2 * case.layers[k - 1].weights[block].astype(float) if penalised else 0
+        penalty = case.l2 * case.layers[k - 1].weights[block].astype(float) if penalised else 0
         screen = envelope.screen(part, block)
-        signal = _most(excess(without, screen))
+        signal = share * _most(excess(penalty, screen))
         # The true band is wider than the screen, but not by this much unless numbers underflow.
         # No signal is so strong in 16 bits, where the true band is always asked.
-        if (
-            signal > 1000
-            and _most(abs(screen.expected - without)) > FORMATS[case.dtype].tiny ** 0.5
-        ):
+        tiny = envelope.precision.narrowest.tiny
+        if signal > 1000 and _most(abs(screen.expected - penalty)) > tiny**0.5:
             return True
-        if signal > 1 and excess(without, envelope.band(part, block)).max() > 1:
+        if signal > 1 and share * excess(penalty, envelope.band(part, block)).max() > 1:
             return True
     return False
 
 
 @np.errstate(all="ignore")
-def tells_slopes(envelope: Envelope) -> bool:
-    """Whether a slope outside a kink's two sides would be caught, even if zero lies between."""
-    part = Part("weights", 1)
-    gradient = envelope.uncertain(envelope.quick, part, next(envelope.blocks(part)))
-    return gradient.slack is not None and bool((gradient.slack > 4 * gradient.reach()).any())
+def could_hide_a_quarter(envelope: Envelope, answer: Answer, k: int) -> bool:
+    """Whether an answer that passed could be a quarter too large or too small in layer k."""
+    parts = [part for part in (Part("weights", k), Part("biases", k)) if part in answer]
+    loose = [part for part in parts if not tells(envelope, k, part.field, QUARTER / 2)]
+    if not loose:
+        return False
+    bands = {part: envelope.whole(part) for part in parts}
+    size = max(_most(abs(band.expected)) for band in bands.values())
+    for part in loose:
+        got, band = envelope.as_judged(part, ..., answer[part]).astype(float), bands[part]
+        # A gradient that is exactly zero, or cancels to far below the rest, has nothing to hide.
+        if _most(band.tolerance) > max(size / 20, EXACT) and (
+            inside(got / (1 + QUARTER), band) or inside(got / (1 - QUARTER), band)
+        ):
+            return True
+    return False
+
+
+@np.errstate(all="ignore")
+def relative_error(got: Array, band: Band) -> float | None:
+    """Of the wrong entries together: their largest error over their largest true value."""
+    wrong = ~(excess(got, band) <= 1)
+    error = float(np.max(abs(got - band.expected), where=wrong, initial=0))
+    size = float(np.max(abs(band.expected), where=wrong, initial=0))
+    if not error < np.inf:
+        return None
+    return error / size if size > np.max(band.tolerance, where=wrong, initial=0) else 1.0
 
 
 @np.errstate(all="ignore")

@@ -1,20 +1,35 @@
 """What the judged cases of a run really held, and how sharp they were."""
 
 import random
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 
+from backcheck.impl.case import Case
 from backcheck.oracles.envelope import Envelope
 from backcheck.oracles.matrix import Backprop
 from backcheck.properties.build import LARGE
-from backcheck.properties.compare import Resolution, resolution, tells
+from backcheck.properties.compare import QUARTER, Resolution, resolution, tells
 from backcheck.properties.declaration import Declaration
+from backcheck.properties.ranges import TINY, magnitude
 
 Condition = Callable[[Backprop], bool]
+
+
+HIDDEN, OUTPUT, LOSS = "in a hidden layer", "as the output", "as the loss"
+
+
+class Role(NamedTuple):
+    name: str
+    place: str
+
+
+def roles_of(case: Case) -> list[Role]:
+    """One for each layer, then the loss's."""
+    return list(map(Role, case.names, [*[HIDDEN] * (len(case.layers) - 1), OUTPUT, LOSS]))
 
 
 def _near(counts: list[int], edge: int) -> bool:
@@ -48,6 +63,7 @@ _CONDITIONS: dict[str, Condition] = {
     "zero inputs": lambda s: not s.case.x.all(),
     "large residuals": lambda s: bool(abs(s.r[s.T].value - s.y).max() > 10),
     "saturated units": lambda s: any(abs(q.value).max() > 4 for q in s.q.values()),
+    "tiny inputs": lambda s: bool(((s.case.x != 0) & (abs(s.case.x) < TINY / 10)).any()),
 }
 _WITH_PARAMS: dict[str, Condition] = {
     "parameters off their defaults": lambda s: any(
@@ -80,24 +96,38 @@ class Coverage:
             self.unmet |= _WITH_CLASSES
         if declaration.l2:
             self.unmet["l2"] = lambda s: bool(s.case.l2)
+        large = f"values near {declaration.largest:g}"
+        self.unmet[large] = lambda s: magnitude(s) > 0.8 * declaration.largest
+        self.declaration = declaration
+        roles = [Role(f.name, HIDDEN) for f in declaration.hidden]
+        roles += [
+            Role(f.name, at) for pair in declaration.endings for f, at in zip(pair, (OUTPUT, LOSS))
+        ]
+        self.roles = list(dict.fromkeys(roles))
         self.met: list[str] = []
         self.order = list(self.unmet)
         self.sides: set[tuple[str, int, bool]] = set()
-        self.functions: Counter[str] = Counter()  # judged cases whose gradient passed through each
-        self.layers: set[int] = set()
+        self.passed: set[Role] = set()  # in a right answer whose gradient went through it
+        self.failing: set[frozenset[str]] = set()  # the functions of each case that failed
+        self.layers: set[int] = set()  # whose gradient could not have been a quarter wrong
         # Only a few envelopes are kept, so that memory does not grow with the cases.
         self._sharpest: list[tuple[float, Callable[[], Envelope]]] = []
         self._sample: list[tuple[float, Callable[[], Envelope]]] = []
         self._seen, self._random = 0, random.Random(0)
 
-    def add(self, envelope: Envelope, again: Callable[[], Envelope]) -> bool:
+    def add(self, envelope: Envelope, again: Callable[[], Envelope], passed: bool) -> bool:
         """Count the case if its gradient can be told from zero. `again` makes its envelope anew."""
         case = envelope.case
+        if not passed:
+            self.failing.add(frozenset(case.names))
         told = [k for k in range(1, len(case.layers) + 1) if tells(envelope, k)]
         if not told:
             return False
-        self.layers.update(told)
-        self.functions.update({case.loss, *(case.names[k - 1] for k in told)})
+        new = [k for k in told if k not in self.layers]
+        self.layers.update(k for k in new if tells(envelope, k, share=QUARTER / 2))
+        if passed:
+            *activations, loss = roles_of(case)
+            self.passed.update([loss, *(activations[k - 1] for k in told)])
         self.sides |= _sides(envelope.quick)
         for name in [name for name, holds in self.unmet.items() if holds(envelope.quick)]:
             self.met.append(name)
@@ -121,7 +151,15 @@ class Coverage:
         if self.sides:
             both = all((name, n, not side) in self.sides for name, n, side in self.sides)
             (met if both else unmet).append("both sides of every kink")
+        if not self.failing:
+            judged = {role.name for role in self.passed}
+            missing = [role for role in self.roles if role not in self.passed]
+            unmet += [f"{name} {place}" for name, place in missing if name in judged]
         return met, unmet
+
+    def is_blunt(self) -> bool:
+        """Whether the cases were judged on a few odd entries only, such as weights of zero."""
+        return 4 * sum(typical < 10 for typical, _ in self._sample) < len(self._sample)
 
     def resolution(self) -> Resolution:
         """The screen picks the sharpest cases and the median one; the true bands measure them."""

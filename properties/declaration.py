@@ -14,7 +14,9 @@ from backcheck.impl.case import (
 )
 from backcheck.impl.misuse import Misuse, brief, whole
 from backcheck.impl.table import Function
-from backcheck.oracles.noise import Precision
+from backcheck.oracles.envelope import Envelope
+from backcheck.oracles.precision import Precision
+from backcheck.properties.ranges import ORDINARY, Scope, magnitude
 
 
 class Choice(NamedTuple):
@@ -64,6 +66,7 @@ class Declaration:
     one_hot: bool
     l2: bool
     precision: Precision
+    largest: float
     rates: tuple[float, float] | None  # the learning rates, if the result is a training step
     define: dict[str, str]
     given: dict[str, Any]  # the keys as they were written
@@ -79,6 +82,14 @@ class Declaration:
     @property
     def functions(self) -> list[str]:
         return [*self.activations, *self.losses]
+
+    @property
+    def bounded(self) -> bool:
+        """Whether `largest` is the user's own, and so holds for targets and stored cases too."""
+        return self.given.get("largest") is not None
+
+    def scope(self, level: int = ORDINARY) -> Scope:
+        return Scope(self.precision, self.largest, level)
 
     def span(self, level: int, depth: int) -> Span:
         """Of the number of units at a level: 0 is the input, and `depth` the output."""
@@ -127,6 +138,8 @@ class Declaration:
             "learning_rate": not (rate and self.rates) or self.rates[0] <= rate <= self.rates[1],
             "targets": not self.one_hot or self._holds_labels(case),
         }
+        if all(checks.values()) and self.bounded:
+            checks["largest"] = magnitude(Envelope(case, self.precision).quick) <= self.largest
         return next((key for key, met in checks.items() if not met), None)
 
     def _holds_labels(self, case: Case) -> bool:

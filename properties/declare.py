@@ -14,12 +14,12 @@ from backcheck.impl.case import (
 from backcheck.impl.formula import definitions, tables
 from backcheck.impl.misuse import Misuse, brief, flag, one_of, real, record, whole
 from backcheck.impl.table import ACTIVATIONS, LOSSES, Function
-from backcheck.oracles.noise import Precision
+from backcheck.oracles.precision import Precision
 from backcheck.properties.declaration import Choice, Declaration, Span, names_of
 
 DEFAULTS: dict[str, Any] = {
     **dict.fromkeys(["same_activation", "depth", "width", "inputs", "outputs", "batch", "sizes"]),
-    **dict.fromkeys(["accumulate", "learning_rate"]),
+    **dict.fromkeys(["accumulate", "compute", "largest", "learning_rate"]),
     "bias": True,
     "reduction": "sum",
     "targets": "dense",
@@ -40,6 +40,9 @@ def declare(given: Any) -> Declaration:
     hidden = _choices(given["activations"], activations, "activations")
     if (same := keys["same_activation"]) is not None:
         one_of(same, ["hidden", "all"], "same_activation")
+    precision = Precision.of(
+        keys["dtype"], keys["accumulate"], keys["activation_error"], keys["compute"]
+    )
     declared = Declaration(
         hidden=hidden,
         endings=_endings(given["losses"], hidden, activations, losses),
@@ -54,7 +57,8 @@ def declare(given: Any) -> Declaration:
         reduction=one_of(keys["reduction"], REDUCTIONS, "reduction"),
         one_hot=one_of(keys["targets"], ["dense", "one_hot"], "targets") == "one_hot",
         l2=flag(keys["l2"], "l2"),
-        precision=Precision.of(keys["dtype"], keys["accumulate"], keys["activation_error"]),
+        precision=precision,
+        largest=_largest(keys["largest"], precision),
         rates=_rates(keys["returns"], keys["learning_rate"]),
         define=define,
         given=given,
@@ -157,6 +161,13 @@ def _span(value: Any, field: str) -> Span:
     low, high = _pair(value, field)
     low = whole(low, f"{field} min")
     return Span(low, None if high is None else whole(high, f"{field} max", low))
+
+
+def _largest(value: Any, precision: Precision) -> float:
+    largest = precision.largest if value is None else real(value, "largest", 1)
+    if largest > precision.narrowest.huge:
+        raise Misuse(f"largest: {largest:g} is not finite in the declared precision")
+    return largest
 
 
 def _rates(returns: Any, value: Any) -> tuple[float, float] | None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 
@@ -20,7 +20,8 @@ from backcheck.properties.evidence import NOTHING, Avoid, Evidence
 from backcheck.properties.faults import Fault, Needs
 from backcheck.properties.locate import GRADIENTS, Symptom, symptoms
 from backcheck.properties.mistakes import NOT_CLEARED
-from backcheck.properties.ranges import in_range
+from backcheck.properties.onset import onset, tamed
+from backcheck.properties.ranges import LARGE_VALUES, in_range, is_ordinary, scope_of
 from backcheck.properties.shrink import shrink
 from backcheck.properties.trials import Examiner, Trial, judged
 
@@ -45,13 +46,33 @@ def diagnose_state(trial: Trial, examiner: Examiner) -> Fault:
     return Fault("state", None, small, named, family="state")
 
 
-def diagnose(trial: Trial, symptom: Symptom, examiner: Examiner, known: Sequence[Fault]) -> Fault:
+def diagnose(
+    trial: Trial, symptom: Symptom, examiner: Examiner, known: Sequence[Fault], tame: bool = True
+) -> Fault | None:
+    """None if it is a known fault after all."""
     search = _Search(trial, symptom, examiner, known)
     small = shrink(trial, search.shows, examiner)
+    calm = None
+    if tame and symptom.equation != "timeout" and not is_ordinary(small.envelope):
+        calm = tamed(small.case, examiner)
+    if calm and calm.failed:
+        new = new_symptoms(calm, known)
+        return diagnose(calm, new[0], examiner, known, tame=False) if new else None
     symptom = next(each for each in symptoms(small) if each.family == search.family)
     fault = Fault(symptom.equation, symptom.layer, small, family=symptom.family)
-    fault.needs = search.needs(small)
-    fault.conditions = list(_conditions(small.case, fault.needs, examiner))
+    fault.needs, fault.suspects = search.needs(small)
+    sizes = list(_sizes_needed(small.case, examiner))
+    fault.needs_size, fault.needs_depth = (
+        bool(sizes),
+        examiner.declaration.depth.low < fault.needs.depth,
+    )
+    fault.conditions = [*_functions_and_depth(fault), *sizes]
+    if calm and calm.passed:
+        return replace(
+            fault, equation="range", layer=None, family="range", onset=onset(small, examiner)
+        )
+    if not small.case.x.all():
+        fault.conditions.append("an input of exactly 0")
     if symptom.equation == "shape":
         fault.names = naming.transposed(small)
     elif small.answer and symptom.equation != "non_finite":
@@ -59,6 +80,10 @@ def diagnose(trial: Trial, symptom: Symptom, examiner: Examiner, known: Sequence
         fault.names, fault.convention = naming.names(evidence), convention(evidence)
         _refine(fault, search)
     return fault
+
+
+def new_symptoms(trial: Trial, known: Sequence[Fault]) -> list[Symptom]:
+    return [s for s in symptoms(trial) if not any(f.accounts_for(trial, s) for f in known)]
 
 
 def name_apart(fault: Fault, examiner: Examiner, faults: Sequence[Fault]) -> None:
@@ -84,16 +109,14 @@ class _Search:
     ) -> None:
         self.family, self.examiner, self.known = symptom.family, examiner, known
         self.in_batch = len(trial.case.x) > 1
+        scope = scope_of(trial.envelope, examiner.declaration.largest)
+        self.scope = scope._replace(level=max(scope.level, LARGE_VALUES))
 
     def shows(self, envelope: Envelope) -> Trial | None:
         trial = self.examiner.trial(envelope)
         if trial is None:
             return None
-        new = [
-            each.family
-            for each in symptoms(trial)
-            if not any(fault.accounts_for(trial, each) for fault in self.known)
-        ]
+        new = [each.family for each in new_symptoms(trial, self.known)]
         single = len(trial.case.x) == 1
         # A batch only hints at the equation. The first single sample that fails settles it.
         if self.in_batch and single and self.family in GRADIENTS and self.family not in new:
@@ -114,31 +137,48 @@ class _Search:
         if self.examiner.declaration.objection(case):
             return None
         envelope = self.examiner.envelope(case)
-        return self.examiner.trial(envelope) if in_range(envelope, extreme=True) else None
+        return self.examiner.trial(envelope) if in_range(envelope, self.scope) else None
 
-    def needs(self, small: Trial) -> Needs:
-        case = small.case
-        functions = frozenset(
-            name for name in dict.fromkeys(case.names) if self._is_needed(case, name)
-        )
-        return Needs.of(case)._replace(functions=functions)
+    def needs(self, small: Trial) -> tuple[Needs, frozenset[str]]:
+        """What the fault needs, and the functions of which that could not be told."""
+        needed = {
+            name: self._is_needed(small.case, name) for name in dict.fromkeys(small.case.names)
+        }
+        functions = frozenset(name for name, is_needed in needed.items() if is_needed)
+        untold = frozenset(name for name, is_needed in needed.items() if is_needed is None)
+        return Needs.of(small.case)._replace(functions=functions), untold
 
-    def _is_needed(self, case: Case, name: str) -> bool:
-        """Shrinking tried every plainer function. The plainest is needed if the next passes."""
+    def _is_needed(self, case: Case, name: str) -> bool | None:
+        """Whether the case passes with another function in its place. None if there is none."""
+        others = list(islice(self._replacements(case, name), 3))
+        if not others:
+            return None
+        # Shrinking has tried the plainer ones.
+        return others[0][0] < edits.plainness(name) or any(self._passes(make) for _, make in others)
+
+    def _replacements(self, case: Case, name: str) -> Iterator[tuple[int, Callable[[], Case]]]:
+        """Declared cases without the function, the plainest first, each with that rank."""
         declaration, T = self.examiner.declaration, len(case.layers)
         layers = [k for k in range(1, T + 1) if case.names[k - 1] == name]
-        if not layers:
-            pool = [L for _, L in declaration.endings]
-        else:
-            pool = [f for f, _ in declaration.endings] if T in layers else list(declaration.hidden)
-        ranked = edits.plainest(pool)
-        if ranked[0].name != name:
-            return True
-        for other in [each for each in ranked if each.name != name][:3]:
-            swap = (dict.fromkeys(layers, other), None if layers else other)
-            if self._passes(partial(edits.with_functions, case, declaration, *swap)):
-                return True
-        return False
+        outputs, losses = zip(*declaration.endings)
+        pool = losses if not layers else outputs if T in layers else declaration.hidden
+        swaps = [
+            (edits.plainness(f.name), dict.fromkeys(layers, f), None if layers else f)
+            for f in edits.plainest(pool)
+            if f.name != name
+        ]
+        if name in case.names[-2:]:  # it may be tied to its partner, as a softmax to its loss
+            swaps += [
+                (edits.FAULTY, dict.fromkeys([*layers, T], f), L)
+                for f, L in declaration.endings
+                if name not in (f.name, L.name)
+            ]
+        alone = False
+        for rank, activations, loss in swaps:
+            make = partial(edits.with_functions, case, declaration, activations, loss)
+            if not (alone and rank == edits.FAULTY) and edits.is_declared(make, declaration):
+                alone |= rank < edits.FAULTY
+                yield rank, make
 
     def _passes(self, make: Callable[[], Case]) -> bool:
         """On the case's own numbers and on others, as far as this fault goes."""
@@ -154,11 +194,15 @@ class _Search:
         return passed
 
 
-def _conditions(case: Case, needs: Needs, examiner: Examiner) -> Iterator[str]:
-    declaration, T = examiner.declaration, len(case.layers)
-    yield from (name for name in dict.fromkeys(case.names) if name in needs.functions)
-    if declaration.depth.low < T:
+def _functions_and_depth(fault: Fault) -> Iterator[str]:
+    case, T = fault.trial.case, fault.needs.depth
+    yield from (name for name in dict.fromkeys(case.names) if name in fault.needs.functions)
+    if fault.needs_depth:
         yield "a hidden layer" if T == 2 else f"{T} layers"
+
+
+def _sizes_needed(case: Case, examiner: Examiner) -> Iterator[str]:
+    declaration, T = examiner.declaration, len(case.layers)
     recipe = edits.recipe_of(case, ())
     least = fitted(replace(recipe, sizes=(1,) * (T + 1)), declaration).sizes
     for k, n in enumerate(case.sizes):
@@ -170,8 +214,6 @@ def _conditions(case: Case, needs: Needs, examiner: Examiner) -> Iterator[str]:
         yield f"{len(case.x)} samples"
     if case.l2:
         yield "l2"
-    if not case.x.all():
-        yield "an input of exactly 0"
 
 
 def _refine(fault: Fault, search: _Search) -> None:

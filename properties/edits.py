@@ -70,6 +70,13 @@ def refilled(make: Callable[[], Case], declaration: Declaration) -> Iterator[Env
             yield envelope
 
 
+def is_declared(make: Callable[[], Case], declaration: Declaration) -> bool:
+    try:
+        return declaration.objection(make()) is None
+    except Misuse:
+        return False
+
+
 def changed(case: Case, declaration: Declaration, **changes: Any) -> Case:
     """The case with some fields replaced, and with targets that still suit its loss and outputs."""
     outputs = len(changes.get("layers", case.layers)[-1].biases)

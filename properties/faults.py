@@ -1,5 +1,6 @@
 """What a diagnosis finds."""
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ from backcheck.impl.case import Case
 from backcheck.properties.conventions import Convention
 from backcheck.properties.locate import EQUATIONS, GRADIENTS, Symptom
 from backcheck.properties.naming import Name
+from backcheck.properties.ranges import Scope, has_tiny, in_range
 from backcheck.properties.trials import Trial
 
 
@@ -30,6 +32,13 @@ class Needs(NamedTuple):
         return all(needed <= given for needed, given in zip(self, has))  # type: ignore[operator]
 
 
+class Onset(NamedTuple):
+    """Where a fault of range begins."""
+
+    large: bool  # or else tiny
+    at: float
+
+
 @dataclass(eq=False)
 class Fault:
     equation: str
@@ -41,6 +50,12 @@ class Fault:
     conditions: list[str] = field(default_factory=list)  # the needs, in words
     remarks: list[str] = field(default_factory=list)
     family: str = ""  # of the symptom by which it was found
+    suspects: frozenset[str] = frozenset()  # functions that nothing else could stand in for
+    needs_size: bool = False  # more than the least widths or batch, or a penalty
+    needs_depth: bool = False
+    onset: Onset | None = None
+    largest: float | None = None  # the declaration that accepts a fault of large values
+    digits: int | None = None  # and the one that accepts a slight fault
 
     @property
     def mistake(self) -> str | None:
@@ -52,8 +67,12 @@ class Fault:
         return EQUATIONS.index(self.equation), case.parameters, len(case.x)
 
     def accounts_for(self, trial: Trial, symptom: Symptom) -> bool:
-        if symptom.family in self._spills(trial) and self.needs.met_by(Needs.of(trial.case)):
-            return True
+        if self.needs.met_by(Needs.of(trial.case)):
+            large = not in_range(trial.envelope, Scope(trial.envelope.precision, math.inf))
+            if self.onset:
+                return large if self.onset.large else has_tiny(trial.case)
+            if large or symptom.family in self._spills(trial):  # any mistake may overflow
+                return True
         if not self.names:
             return False
         if symptom.family == "non_finite":
@@ -70,4 +89,6 @@ class Fault:
 
     def covers(self, other: "Fault") -> bool:
         """Whether `other` is this fault again, met where it could not be named or shrunk."""
+        if other.onset and not self.onset:
+            return self.needs.met_by(other.needs)
         return not other.names and self.accounts_for(other.trial, Symptom(other.family))

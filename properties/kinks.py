@@ -9,8 +9,8 @@ from backcheck.impl.case import Layer
 from backcheck.impl.dtypes import FORMATS, Array, rounded
 from backcheck.impl.table import Bound
 from backcheck.oracles.matrix import affine
-from backcheck.oracles.noise import Precision
 from backcheck.oracles.pointwise import near_kink
+from backcheck.oracles.precision import Precision
 from backcheck.oracles.uncertain import Uncertain
 from backcheck.properties.declaration import Declaration
 
@@ -97,9 +97,8 @@ def put_on_kinks(
 
 def _hair(z: float, precision: Precision) -> float:
     """So far from a kink, code that reads the side from its rounded output still gets it right."""
-    return (
-        max(1e-7, 64 * FORMATS[precision.dtype].u) * (1 + abs(z)) + 16 * precision.activation_error
-    )
+    u = max(precision.u, FORMATS[precision.dtype].u)
+    return max(1e-7, 64 * u) * (1 + abs(z)) + 16 * precision.activation_error
 
 
 def _kink_of_loss(f: Bound, L: Bound, bias: bool) -> tuple[float | None, float | None]:

@@ -16,7 +16,7 @@ from backcheck.properties.trials import Trial
 EQUATIONS = (
     *("crash", "timeout", "shape", "non_finite", "state", "forward", "loss", "output_delta"),
     *("hidden_delta", "weight_gradient", "bias_gradient", "input_gradient", "batch", "penalty"),
-    "baseline",
+    *("range", "baseline"),
 )
 GRADIENTS = {"delta", "weight_gradient", "bias_gradient", "input_gradient"}
 

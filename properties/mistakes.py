@@ -1,7 +1,8 @@
 """The mistakes that people make, each as one replaced step of the matrix form.
 
 A mistake's keywords list the ways in which it is made. Each combination is tried, and a step
-reads its own as `self.how["key"]`. Where two fit, the earlier one gives the name.
+reads its own as `self.how["key"]`. Where two fit, the more specific one leads, and
+then the earlier.
 """
 
 from collections.abc import Callable, Iterator
@@ -46,6 +47,10 @@ class Mistake(NamedTuple):
 
 
 MISTAKES: dict[str, Mistake] = {}
+
+# These concern one kind of function, where the rest could concern any.
+SPECIFIC = {"softmax_diagonal", "softmax_wrong_axis", "softmax_twice", "derivative_applied_twice"}
+SPECIFIC |= {"huber_no_abs", "gelu_variant", "param_ignored", "derivative_formula_given_z"}
 
 OTHER_GELU = {"gelu": "gelu_tanh", "gelu_tanh": "gelu"}
 EITHER = (False, True)

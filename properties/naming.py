@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backcheck.impl.dtypes import FORMATS, Array
+from backcheck.impl.dtypes import FORMATS, Array, rounded
 from backcheck.oracles.envelope import Envelope, Part, Steps
-from backcheck.oracles.noise import SPREADS, Precision
+from backcheck.oracles.noise import SPREADS
+from backcheck.oracles.precision import COMPUTE, Precision
 from backcheck.properties.compare import excess
 from backcheck.properties.evidence import Evidence, Explains
-from backcheck.properties.mistakes import LOWER_PRECISION, MISTAKES, Mistake
+from backcheck.properties.mistakes import LOWER_PRECISION, MISTAKES, SPECIFIC, Mistake
+from backcheck.properties.rounding import accepts, printed_digits
 from backcheck.properties.trials import Trial, judged
 
 
@@ -21,6 +23,7 @@ class Name(NamedTuple):
     explains: Explains
     detail: str = ""  # the fitted factor, or the dtype
     steps: Steps | None = None
+    stored: bool = False  # whether the narrower dtype could be declared as such
 
     def overflows(self, trial: Trial) -> bool:
         """Whether the mistake itself leads out of the dtype's range on this case."""
@@ -43,7 +46,8 @@ def names(evidence: Evidence) -> list[Name]:
     for name, score in zip(fitting, scores):
         if score == max(scores):
             best.setdefault(name.mistake.id, name)
-    return list(best.values()) or _lower_precision(evidence)
+    specific_first = sorted(best.values(), key=lambda name: name.mistake.id not in SPECIFIC)
+    return specific_first or _lower_precision(evidence)
 
 
 def _hypotheses(evidence: Evidence) -> Iterator[Name]:
@@ -92,14 +96,38 @@ def _factors(trial: Trial) -> Iterator[tuple[float, float]]:
 
 
 def _lower_precision(evidence: Evidence) -> list[Name]:
-    declared = evidence.small.envelope.precision
-    for dtype in FORMATS:
-        if FORMATS[dtype].bits >= FORMATS[declared.dtype].bits:
+    declared, trials = evidence.small.envelope.precision, [evidence.small, *evidence.alike]
+    printed = printed_digits(trials)
+    if printed < 16 and all(accepts(trial, printed - 1) for trial in trials):
+        return []  # short printing explains it, and no format
+    for compute in ("float32", "float16", "tf32", "bfloat16"):
+        if COMPUTE[compute].u <= declared.u:
             continue
-        explains = partial(_within, evidence, Precision.of(dtype, None, declared.activation_error))
-        if evidence.supports(explains) and _is_rounding(evidence, dtype):
-            return [Name(LOWER_PRECISION, explains, dtype)]
+        # TF32 is as coarse as float16, but its results keep all of a float32's bits.
+        stored = compute in FORMATS and _fit_in(compute, trials)
+        if compute == "float16" and not stored:
+            continue
+        precision = Precision.of(declared.dtype, None, declared.activation_error, compute)
+        explains = partial(_within, evidence, precision)
+        if compute == "tf32" and _needs_much_of(precision, trials):
+            continue  # bfloat16 is only four times as coarse
+        if evidence.supports(explains) and _is_rounding(evidence, compute):
+            return [Name(LOWER_PRECISION, explains, compute, stored=stored or compute == "float32")]
     return []
+
+
+def _needs_much_of(precision: Precision, trials: list[Trial]) -> bool:
+    envelopes = [Envelope(trial.case, precision) for trial in trials]
+    return any(
+        excess(got, envelope.as_returned(part)).max() > 0.4
+        for trial, envelope in zip(trials, envelopes)
+        for part, got in trial.answer.items()
+    )
+
+
+def _fit_in(dtype: str, trials: list[Trial]) -> bool:
+    gradients = [a for trial in trials for part, a in trial.answer.items() if part.layer]
+    return all((rounded(array, dtype) == array).all() for array in gradients)
 
 
 def _within(evidence: Evidence, precision: Precision, trial: Trial) -> bool:
@@ -114,10 +142,11 @@ def _is_rounding(evidence: Evidence, dtype: str) -> bool:
     wrong = [part in trial.wrong for trial in trials for part in trial.answer if part.layer]
     if np.mean(wrong) < 0.8:
         return False
-    pairs = [(trial, evidence.nudged(trial, 4 * FORMATS[dtype].u)) for trial in evidence.alike]
+    pairs = [(trial, evidence.nudged(trial, 4 * COMPUTE[dtype].u)) for trial in evidence.alike]
     errors = [[_errors(a), _errors(b)] for a, b in pairs if b and b.answer]
     before, after = np.concatenate([np.empty((2, 0)), *errors], axis=1)
-    moved = abs(after - before) > np.maximum(abs(before), abs(after)) / 3
+    share = 1 / 10 if dtype == "tf32" else 1 / 3  # cutting off is biased, so less of it is noise
+    moved = abs(after - before) > np.maximum(abs(before), abs(after)) * share
     return bool(moved.sum() > np.count_nonzero(before) / 2)
 
 

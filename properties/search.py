@@ -1,19 +1,22 @@
 """A run: put cases to a candidate, and trace each new failure to its fault."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 from backcheck.oracles.envelope import Envelope
-from backcheck.properties import state
-from backcheck.properties.build import LARGE, Recipe, build, fitted
+from backcheck.properties import features, state
+from backcheck.properties.build import LARGE, Recipe, build
 from backcheck.properties.coverage import Coverage
 from backcheck.properties.declaration import Declaration
 from backcheck.properties.diagnose import confirmed, diagnose, diagnose_state, name_apart
-from backcheck.properties.edits import FAULTY, company_cost, plainest
+from backcheck.properties.digits import confirmed_digits, right_digits
 from backcheck.properties.faults import Fault, Needs
 from backcheck.properties.locate import symptoms
+from backcheck.properties.onset import accepted_largest
+from backcheck.properties.ranges import is_ordinary
 from backcheck.properties.trials import Budget, Examiner, Trial
 
 MAX_DIAGNOSES = 16
@@ -31,6 +34,7 @@ class Search:
         self.reasons: Counter[str] = Counter()  # for declining
         self.asked: set[str] = set()  # the functions of every case put to the candidate
         self.deepest = 0
+        self._deferred: list[Trial] = []
         self._budget: Budget | None = None
 
     @property
@@ -51,9 +55,23 @@ class Search:
                 self.diagnosed.append(diagnose_state(second, self.examiner))
                 return second
             trial = second if second and second.broken else trial
-        if trial and trial.failed:
+        if trial and trial.failed and not self._defers(trial):
             self._trace(trial)
         return trial
+
+    def _defers(self, trial: Trial) -> bool:
+        """A failure on large or tiny values waits, since ordinary ones may show its true cause."""
+        hung = trial.broken and trial.broken.equation == "timeout"
+        if hung or trial.case.work > LARGE or is_ordinary(trial.envelope):
+            return False
+        self._deferred.append(trial)
+        return True
+
+    def catch_up(self) -> None:
+        deferred, self._deferred = self._deferred, []
+        for trial in deferred:
+            if not (self.stopped and self.diagnosed):
+                self._trace(trial)
 
     def count(self, make: Callable[[], Envelope | None], twice: bool = False) -> Trial | None:
         """Examine a case as part of the run proper. `make` gives the same case each time."""
@@ -72,7 +90,9 @@ class Search:
             self.counts["declined"] += 1
             self.reasons.update([trial.declined] * (len(self.reasons) < 20))
         elif trial:
-            informative = (trial.passed or trial.failed) and self.coverage.add(envelope, make)  # type: ignore[arg-type]
+            again = cast(Callable[[], Envelope], make)
+            answered = trial.passed or trial.failed
+            informative = answered and self.coverage.add(envelope, again, trial.passed)
             self.counts["judged" if informative or trial.failed else "unjudged"] += 1
             self.counts["failed"] += trial.failed
         return trial
@@ -92,6 +112,7 @@ class Search:
         """Whether a case would only show a known fault again, at a high price."""
         return any(
             fault.needs.met_by(has)
+            and not fault.onset
             and (work > LARGE or bool(fault.trial.broken and fault.trial.broken.fatal))
             for fault in self.diagnosed
         )
@@ -111,20 +132,39 @@ class Search:
                 self.diagnosed.append(diagnose_state(trial, self.examiner))
                 return
             fault = diagnose(trial, symptom, self.examiner, self.diagnosed)
+            if fault is None:
+                continue
             if confirmed(fault.trial):
                 self.diagnosed.append(fault)
             else:
                 self.counts["unconfirmed"] += 1
 
-    @property
-    def blamed(self) -> set[str]:
-        return {name for fault in self.diagnosed for name in fault.needs.functions}
-
-    def faults(self) -> list[Fault]:
+    def faults(self, seed: int, extreme: bool) -> list[Fault]:
         """Each distinct fault once, on its smallest case, in the order of the equations."""
-        for fault in () if self.stopped else self.diagnosed:
+        self.catch_up()
+        if self.stopped:
+            return self.distinct()
+        for fault in self.diagnosed:
             name_apart(fault, self.examiner, self.diagnosed)
-        return self.distinct()
+        faults = self._with_slight_ones_together(self.distinct(), seed)
+        if large := [fault for fault in faults if fault.onset and fault.onset.large]:
+            largest = accepted_largest(faults, self.examiner, seed, extreme)
+            for fault in large:
+                fault.largest = largest
+        return faults
+
+    def _with_slight_ones_together(self, faults: list[Fault], seed: int) -> list[Fault]:
+        for named in [fault for fault in faults if fault.mistake == "lower_precision"]:
+            faults = [f for f in faults if f.names or not named.names[0].explains(f.trial)]
+        numeric = [f for f in faults if not (f.names or f.convention or f.onset)]
+        slight = [fault for fault in numeric if right_digits(fault.trial)]
+        others = [fault for fault in faults if fault not in slight]
+        if not slight or not (digits := confirmed_digits(slight, others, self.examiner, seed)):
+            return faults
+        for fault in self.diagnosed:
+            fault.digits = digits if not fault.names and right_digits(fault.trial) else None
+        together = replace(_merged(slight), digits=digits)
+        return sorted([*others, together], key=lambda fault: fault.order)
 
     def distinct(self) -> list[Fault]:
         """The faults so far, without asking the candidate any more."""
@@ -138,62 +178,23 @@ class Search:
             agreed = fault.convention and fault.convention.loss and fault.convention.gradients
             own = (fault.equation, unnamed[fault.equation] >= _ONE_CAUSE or fault.needs.functions)
             cause = convention if agreed else fault.mistake or convention or own
-            groups.setdefault(cause, []).append(fault)
+            groups.setdefault((cause, fault.onset and fault.onset.large), []).append(fault)
         return sorted(map(_merged, groups.values()), key=lambda fault: fault.order)
 
     def features(self) -> dict[str, str]:
         """For each activation and loss: pass, fail, or not judged."""
-        blamed, verdicts = self.blamed, {}
-        for name in self.declaration.functions:
-            verdict = "pass" if self.coverage.functions[name] else "not judged"
-            if name in blamed:
-                verdict = "fail"
-            elif self.diagnosed and (verdict == "pass" or self.counts["skipped"]):
-                verdict = self._isolated(name, blamed)
-            verdicts[name] = verdict
-        return verdicts
 
-    def _isolated(self, name: str, blamed: set[str]) -> str:
-        """A function's verdict from small cases that hold it among only the plainest others."""
-        passed, declared = False, self.examiner.declaration
-        for recipe in () if self.stopped else self._isolating(name, blamed):
-            envelope = None if self._foresees(recipe) else build(recipe, declared)
-            if envelope is None or declared.objection(envelope.case):
-                continue
-            trial = self.examiner.trial(envelope)
-            if trial and trial.failed:
-                return "fail"
-            passed |= bool(trial and trial.passed)
-        return "pass" if passed else "not judged"
+        def may_ask(recipe: Recipe) -> bool:
+            return not (self.stopped or self._foresees(recipe))
 
-    def _isolating(self, name: str, blamed: set[str]) -> Iterator[Recipe]:
-        declaration = self.examiner.declaration
-
-        cost = partial(company_cost, name, blamed)
-
-        networks = [
-            (hidden, output, L)
-            for output, L in declaration.endings
-            for hidden in plainest(declaration.hidden_for(output)) or [output]
-            if name in (hidden.name, output.name, L.name)
-        ]
-        for role in range(3):  # as a hidden activation, as the output's, as the loss
-            network = min(
-                (each for each in networks if each[role].name == name), key=cost, default=None
-            )
-            if network is None or cost(network) >= FAULTY:
-                continue
-            hidden, output, L = network
-            depth = declaration.depth.fit(2) if declaration.hidden_for(output) else 1
-            activations = (hidden,) * (depth - 1) + (output,)
-            for width, samples, style in [(4, 1, "wide"), (5, 3, "saturated")]:
-                recipe = Recipe((width,) * (depth + 1), samples, activations, L, (role,), style)
-                yield fitted(recipe, declaration)
+        return features.verdicts(self.coverage, self.diagnosed, self.examiner, may_ask)
 
 
 def _merged(group: list[Fault]) -> Fault:
     # A wrong number says more than the wrong shape that the same mistake gives elsewhere.
     first = min(group, key=lambda fault: (not fault.trial.answer, fault.order))
+    if first.onset:
+        first = min(group, key=lambda fault: fault.onset.at if fault.onset else 0)
     elsewhere = {name for fault in group for name in fault.needs.functions} - first.needs.functions
     remark = [f"It also shows with {', '.join(sorted(elsewhere))}."] * bool(elsewhere)
     names = first.names or max((fault.names for fault in group), key=len)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import cycle
 
 import hypothesis
 from hypothesis import strategies as st
@@ -39,13 +40,16 @@ def cross_check(
     tally, calls = Tally(), Counter[str]()
     declarations = [everything({"l2": True, "reduction": reduction}) for reduction in REDUCTIONS]
 
+    # Hypothesis may draw some functions late or never, so the first cases hold each in turn.
+    covering = _covering(declarations[0], seed)[: cases - 1]
+
     @hypothesis.seed(seed)
     @hypothesis.settings(  # every setting is given, so that no profile of the user's applies
-        max_examples=cases,
+        max_examples=cases - len(covering),
         database=None,
         deadline=None,
         derandomize=False,
-        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+        phases=[hypothesis.Phase.explicit, hypothesis.Phase.generate, hypothesis.Phase.shrink],
         suppress_health_check=list(hypothesis.HealthCheck),
         report_multiple_bugs=False,
         print_blob=False,
@@ -67,9 +71,21 @@ def cross_check(
             raise
         advance()
 
+    for n, recipe in enumerate(covering):
+        holds = hypothesis.example(recipe, n % len(declarations))(holds)
     with suppress(laws.Violation, _Enough):
         holds()
     return tally
+
+
+def _covering(declaration: Declaration, seed: int) -> list[Recipe]:
+    """One small network for each loss, which between them hold every activation."""
+    endings = {L: f for f, L in reversed(declaration.endings)}
+    hidden = cycle(declaration.hidden)
+    return [
+        Recipe((3, 3, 3, 3), 2, (next(hidden), next(hidden), f), L, (seed, n))
+        for n, (L, f) in enumerate(endings.items())
+    ]
 
 
 class _Enough(BaseException):

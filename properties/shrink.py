@@ -15,7 +15,7 @@ from backcheck.properties import edits
 from backcheck.properties.build import Recipe, build, fitted
 from backcheck.properties.declaration import Choice
 from backcheck.properties.edits import SAMPLES, extent, plainest, plainness
-from backcheck.properties.ranges import in_range
+from backcheck.properties.ranges import in_range, scope_of
 from backcheck.properties.trials import Budget, Examiner, Trial
 
 Shows = Callable[[Envelope], Trial | None]  # the trial, if the case shows the fault
@@ -57,7 +57,7 @@ class _Shrinker:
         self.best, self.shows, self.examiner = trial, shows, examiner
         self.declaration = examiner.declaration
         self.budget = Budget(examiner, MAX_CALLS, MAX_SECONDS)
-        self.extreme = not in_range(trial.envelope)
+        self.scope = scope_of(trial.envelope, self.declaration.largest)
 
     @property
     def case(self) -> Case:
@@ -75,7 +75,7 @@ class _Shrinker:
     def offer(self, envelope: Envelope | None) -> bool:
         # Outside the range, or on a kink, the candidate could fail for a reason of its own.
         # And a layer fed only zeros has no weight gradient, which is a witness of δ.
-        if envelope is None or not in_range(envelope, self.extreme):
+        if envelope is None or not in_range(envelope, self.scope):
             return False
         if any(flaw(envelope) and not flaw(self.best.envelope) for flaw in (_on_kink, _starved)):
             return False
@@ -249,10 +249,19 @@ def _on_grid(grain: int, kind: str, array: Array) -> Array:
 def _simpler(kind: str, array: Array) -> Iterator[Array]:
     yield from (np.full(array.shape, float(number)) for number in _HAND[kind])
     yield from (_on_grid(grain, kind, array) for grain in (1, 2, 10, 100))
+    yield _one_digit(array)
+
+
+def _one_digit(array: Array) -> Array:
+    """For a tiny number that a fault needs. Too slow for many."""
+    if array.size > _ONE_BY_ONE:
+        return array
+    return np.array([float(f"{value:.0e}") for value in array.flat]).reshape(array.shape)
 
 
 def _ugliness(kind: str, array: Array, dtype: str) -> float:
     array = rounded(array, dtype)
     ranks = [array == number for number in _HAND[kind]]
     ranks += [array == rounded(_on_grid(grain, kind, array), dtype) for grain in (1, 2, 10, 100)]
+    ranks.append(array == rounded(_one_digit(array), dtype))
     return float(np.select(ranks, range(len(ranks)), len(ranks)).sum())

@@ -4,7 +4,8 @@ import numpy as np
 
 from backcheck.impl.dtypes import FORMATS, Array
 from backcheck.impl.table import Bound
-from backcheck.properties.ranges import exp_limit
+from backcheck.properties.declaration import Declaration
+from backcheck.properties.ranges import Scope, has_exponential_residual
 
 _GRAIN = 128  # soft targets are multiples of 1/128, which sum exactly in every dtype
 
@@ -17,14 +18,22 @@ def one_hot(classes: Array, n: int, kind: str) -> Array:
 
 
 def draw_targets(
-    rng: np.random.Generator, L: Bound, a: Array, style: str, soft: bool, labels: bool, dtype: str
+    rng: np.random.Generator,
+    L: Bound,
+    a: Array,
+    style: str,
+    soft: bool,
+    declaration: Declaration,
+    scope: Scope,
 ) -> Array:
-    kind, (samples, n) = L.function.targets, a.shape
-    confidently_wrong = style in ("saturated", "extreme")
-    if labels or (kind == "distribution" and not soft):
+    kind, (samples, n), precision = L.function.targets, a.shape, scope.precision
+    confidently_wrong = style in ("saturated", "large", "extreme")
+    if declaration.one_hot or (kind == "distribution" and not soft):
         classes = rng.integers(max(n, 2), size=(samples,))
         if confidently_wrong:
             classes[0] = a[0].argmin()
+        if style == "labels":
+            classes[-1], classes[0] = 0, max(n, 2) - 1
         return one_hot(classes, n, kind)
     if kind == "distribution":
         return rng.multinomial(_GRAIN, rng.dirichlet(np.ones(n), samples)) / _GRAIN
@@ -35,7 +44,11 @@ def draw_targets(
         if confidently_wrong and not soft:
             y[0] = a[0] < (0.5 if L.function.name == "binary_cross_entropy" else 0)
         return y
-    far = 1.0 if style != "far" else 12.0 if dtype == "float16" else 10 ** rng.uniform(1.2, 3.3)
+    far = 1.0
+    if style == "far" or (style == "scaled" and precision.half):  # or a tiny gradient is flushed
+        far = 12.0 if precision.half else 10 ** rng.uniform(1.2, 3.3)
+    if declaration.bounded:
+        far = min(far, scope.largest / 8)
     if kind == "counts":
         return far * (rng.uniform(0, 4, a.shape) if soft else rng.poisson(1.5, a.shape))
     if style == "positive":  # the likeliest domain of a formula that is not defined everywhere
@@ -46,13 +59,19 @@ def draw_targets(
     if style == "initial":  # class labels, as 0 and 1 or as −1 and 1
         y = np.where(y > 0, 1.0, rng.choice([0.0, -1.0]))
     elif style == "close":  # nearly converged, yet well above rounding
-        y = a + y * min(0.25, max(10 ** rng.uniform(-6, -2), 2000 * FORMATS[dtype].u))
+        y = a + y * min(
+            0.25,
+            max(10 ** rng.uniform(-6, -2), 2000 * max(precision.u, FORMATS[precision.dtype].u)),
+        )
     else:
         y = a + y / 4 if style == "calm" else y * far
-    if style == "extreme" and L.function.name == "log_cosh":
-        return y + np.copysign(30 if dtype == "float16" else 800, y)
-    limit = exp_limit(dtype) * 0.95
-    return np.clip(y, a - limit, a + limit) if L.function.name == "log_cosh" else y
+    if not has_exponential_residual(L.function.name):
+        return y
+    limit = scope.exp_limit * 0.95
+    if style == "large":
+        y = a + np.copysign(limit / 2 ** rng.integers(3, size=a.shape), y)
+        y[0, :2] = (a[0, :2] + rng.permutation([-limit, limit]))[:n]
+    return np.clip(y, a - limit, a + limit)
 
 
 def refitted(y: Array, kind: str, labels: bool) -> Array:

@@ -48,6 +48,7 @@ class Examiner:
     def __init__(self, ask: Ask, declaration: Declaration) -> None:
         self.ask, self.declaration = ask, declaration
         self.calls = self.timeouts = self.restarts = 0
+        self.last: Case | None = None
         self.shapes: Counter[tuple[int, ...]] = Counter()  # of each weight matrix asked about
 
     @property
@@ -61,7 +62,7 @@ class Examiner:
         """None if there is no case, or if the candidate has hung or died too often to go on."""
         if envelope is None or self.exhausted:
             return None
-        self.calls += 1
+        self.calls, self.last = self.calls + 1, envelope.case
         self.shapes.update({layer.weights.shape for layer in envelope.case.layers})
         try:
             answer = self.ask(envelope.case)

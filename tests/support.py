@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -19,11 +20,13 @@ from backcheck.properties.compare import tells
 from backcheck.properties.plan import plan
 from backcheck.properties.trials import Examiner
 from backcheck.runners.function import ask
+from backcheck.runners.patience import Patience
 from candidates import correct
 
 ROOT = Path(__file__).parents[1]
 TESTS, EXAMPLES = ROOT / "tests", ROOT / "examples"
 BACKCHECK = [sys.executable, "-m", "backcheck"]
+ENV = os.environ | {"PYTHONPATH": str(TESTS), "PYTHONIOENCODING": "utf-8"}
 
 CASE = {
     "format": 1,
@@ -48,7 +51,7 @@ def needs(present, what):
 
 
 def cli(*words, env=None):
-    environment = os.environ | {"PYTHONPATH": str(TESTS), "PYTHONIOENCODING": "utf-8"} | (env or {})
+    environment = ENV | (env or {})
     command = [*BACKCHECK, *map(str, words)]
     return subprocess.run(
         command, capture_output=True, env=environment, encoding="utf-8", timeout=300
@@ -81,6 +84,16 @@ def checked(candidate, **keys):
     return report_of(backcheck.check, candidate, **{"seed": 0, "corpus": None} | keys)
 
 
+def message(report):
+    return " ".join(" ".join(failure.message.split()) for failure in report.failures)
+
+
+def advised(report, key):
+    """The value that the failures advise for a key of the declaration."""
+    [value] = set(re.findall(rf'{key}=("\w+"|[\d.]*\d)', message(report)))
+    return json.loads(value)
+
+
 def redeclared(candidate, function=None, **keys):
     return backcheck.candidate(**candidate.declaration.given | keys)(function or candidate)
 
@@ -106,8 +119,10 @@ def scaled(candidate, error):
 def planned_trials(candidate, seed, extreme=False):
     """The trials of an endless run that count as judged, without any diagnosis."""
     declaration = candidate.declaration
-    examiner = Examiner(partial(ask, candidate, 600), declaration)
+    examiner = Examiner(partial(ask, candidate, Patience(600)), declaration)
     for recipe in plan(declaration, seed, extreme):
+        if recipe.level and candidate.__name__.startswith("textbook"):
+            continue  # its forms are meant for ordinary values only
         trial = examiner.trial(build(recipe, declaration))
         if trial and (
             trial.failed

@@ -90,6 +90,10 @@ def test_keys_hold_in_a_run_and_while_shrinking(keys, holds, fault, expected):
         ({"losses": ["cross_entropy"], "same_activation": "all"}, "tanh: same_activation"),
         ({"learning_rate": [0.1, 1]}, 'returns="weights"'),
         ({"activation_error": -1}, "at least 0"),
+        ({"compute": "tf16"}, "compute: unknown name"),
+        ({"compute": 2.5}, "compute: expected a whole number"),
+        ({"largest": 0}, "largest: must be at least 1"),
+        ({"largest": 1e6, "dtype": "float16"}, "largest: .* not finite"),
     ],
 )
 def test_bad_declarations(keys, words):
@@ -180,3 +184,19 @@ def test_a_method_can_be_a_candidate():
             return self.backward(case)
 
     assert checked(Model().adapter, cases=10).verdict == "pass"
+
+
+def test_tensors_are_read_like_arrays():
+    import jax.numpy as jnp
+    import torch
+
+    for kind in (
+        lambda v: torch.tensor(v, requires_grad=True),
+        lambda v: torch.tensor(v, dtype=torch.bfloat16),
+        lambda v: list(torch.tensor(v, requires_grad=True)),
+        lambda v: jnp.array(v, jnp.bfloat16),
+    ):
+        layer = backcheck.Layer(kind([[1.5, 2.0]]), kind([0.5]), "tanh")
+        case = backcheck.Case([layer], "huber", kind([[1.0, 0.0]]), kind([[0.0]]))
+        assert backcheck.flatten(case).tolist() == [1.5, 2, 0.5]
+        assert backcheck.unflatten(kind([1.0, 2.0, 3.0]), case)[0][0].tolist() == [[1, 2]]

@@ -1,5 +1,7 @@
 """Shrinking, locating and naming, on faulty candidates written apart from the checker."""
 
+import re
+from ast import literal_eval
 from dataclasses import replace
 
 import numpy as np
@@ -8,14 +10,10 @@ import pytest
 import backcheck
 from backcheck.properties.mistakes import LOWER_PRECISION, MISTAKES, NOT_CLEARED
 from candidates import faulty
-from support import checked, redeclared, scaled
+from support import checked, message, redeclared, report_of, scaled
 
 PLAIN = {"activations": ["identity", "tanh", "relu"], "losses": ["half_squared_error"]}
 RIGHT = faulty.make(None, **PLAIN)
-
-
-def message(report):
-    return " ".join(" ".join(failure.message.split()) for failure in report.failures)
 
 
 def test_every_mistake_has_a_faulty_candidate():
@@ -173,3 +171,61 @@ def test_a_missing_bias_gradient_hides_no_second_fault():
     failures = checked(redeclared(inner, both)).failures
     found = [(failure.equation, failure.mistake) for failure in failures]
     assert found == [("hidden_delta", None), ("bias_gradient", "bias_gradient_missing")]
+
+
+def test_the_more_specific_of_two_names_leads():
+    keys = {"activations": ["softmax"], "losses": ["squared_error"]}
+    report = checked(faulty.make("softmax_diagonal", **keys))
+    assert [failure.mistake for failure in report.failures] == ["softmax_diagonal"]
+    assert "sigmoid_derivative_everywhere" in message(report)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16"])
+def test_a_printed_case_reproduces(dtype):
+    layer = backcheck.Layer([[1 / 3]], [-3.0000004], "leaky_relu", 0.123456789)
+    case = backcheck.Case([layer], "huber", [[1200.0004]], [[0.1]], dtype=dtype)
+    text = message(report_of(backcheck.verify, case, backcheck.Result([[[np.nan]]], [[0]])))
+    x, y, w, b = (literal_eval(re.search(rf"\b{key} = (\[\S*\])", text)[1]) for key in "xywb")
+    layer = backcheck.Layer(w, b, "leaky_relu", float(re.search(r"relu\((.*?)\)", text)[1]))
+    assert backcheck.Case([layer], "huber", x, y, dtype=dtype).to_dict() == case.to_dict()
+
+
+def features_of(fault, **keys):
+    backprop = type("Faulty", (faulty.Backprop,), fault)(keys)
+    return checked(backcheck.candidate(**keys)(backprop.run)).features
+
+
+def test_only_the_function_at_fault_fails():
+    def leaking(self, k, gradient):
+        return gradient * np.where(self.q[k] > 0, 1, 0.01)
+
+    for depth in ([1, None], [2, 3]):
+        keys = {"activations": ["relu"], "losses": {"binary_cross_entropy": ["sigmoid"]}}
+        found = features_of({"through_activation": leaking}, depth=depth, **keys)
+        assert found == {"relu": "fail", "sigmoid": "pass", "binary_cross_entropy": "pass"}
+
+
+@pytest.mark.parametrize("others", [{}, {"cross_entropy": ["softmax"]}, {"huber": ["identity"]}])
+def test_the_function_at_fault_never_passes(others):
+    def nothing_at_zero(self):
+        logits = self.case.loss.endswith("logits")
+        return faulty.Backprop.output_delta(self) * ((self.z != 0) | (not logits))
+
+    losses = {"binary_cross_entropy_with_logits": ["identity"], **others}
+    found = features_of({"output_delta": nothing_at_zero}, activations=["tanh"], losses=losses)
+    assert [name for name in found if found[name] == "fail"] == ["binary_cross_entropy_with_logits"]
+
+
+def test_a_fault_of_no_function_blames_none():
+    assert "fail" not in checked(faulty.make("bias_gradient_missing", **PLAIN)).features.values()
+
+
+def test_a_function_that_was_always_declined_in_one_place_does_not_pass():
+    def no_hidden_relu(case):
+        if "relu" in case.names[:-2]:
+            raise backcheck.Unsupported("only at the output")
+        return RIGHT(case)
+
+    report = checked(redeclared(RIGHT, no_hidden_relu))
+    assert report.features["relu"] == "not judged" and report.features["tanh"] == "pass"
+    assert "relu in a hidden layer" in report.not_covered

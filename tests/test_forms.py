@@ -6,11 +6,12 @@ import pytest
 from backcheck import Case, Layer, verify
 from backcheck.impl.dtypes import FORMATS, rounded
 from backcheck.oracles.envelope import Envelope, Part
-from backcheck.oracles.noise import SPREADS, Precision
+from backcheck.oracles.noise import SPREADS
 from backcheck.oracles.pointwise import near_kink
+from backcheck.oracles.precision import Precision
 from backcheck.properties.answers import read
 from backcheck.properties.compare import excess
-from backcheck.properties.ranges import q_limits
+from backcheck.properties.ranges import Scope, q_limits
 from candidates import correct
 
 # One function's error must leave room, within a tolerance, for those of the steps around it.
@@ -20,7 +21,7 @@ MOST_SPREADS = 2.25
 def spreads_used(name, dtype, activation, loss, y):
     """On a 1-1 network with a weight of 1, whose input gradient is L′ · f′ at each sample."""
     precision = Precision.of(dtype)
-    low, high = q_limits(activation, loss, 1, precision)
+    low, high = q_limits(activation, loss, 1, Scope(precision, precision.largest))
     z = np.random.default_rng(0).uniform(low, high, (1024, 1))
     z[::2] = np.clip(z[::2] / 5, low, high)
     layers = [Layer(np.ones((1, 1)), np.zeros(1), activation)]

@@ -1,5 +1,7 @@
 """The user's own functions, and custom kernels."""
 
+import warnings
+from itertools import islice
 from pathlib import Path
 
 import jax
@@ -13,10 +15,10 @@ from backcheck.oracles.envelope import Envelope
 from backcheck.oracles.finite_differences import finite_differences
 from backcheck.oracles.frameworks import frameworks
 from backcheck.oracles.high_precision import high_precision
-from backcheck.oracles.noise import Precision
+from backcheck.oracles.precision import Precision
 from backcheck.properties.answers import read
 from backcheck.properties.laws import agree
-from support import checked, one_by_one
+from support import checked, one_by_one, planned_trials, redeclared
 
 FORMULAS = [
     *(f"{name}(1 + z**2)" for name in DERIVATIVES),
@@ -189,3 +191,66 @@ def test_a_jax_linear_kernel_sees_true_shapes():
         == "pass"
     )
     assert shapes == {(5, 3), (2, 5)} and not jax.config.jax_enable_x64
+
+
+def test_a_function_has_one_error_model_wherever_it_appears():
+    def naive(z):
+        return np.log(1 + np.exp(z))
+
+    for formula, scale in (("softplus(z)", 1), ("2 * softplus(z)", 2)):
+        forms = (lambda z, c=scale: c * naive(z)), (lambda z, a, c=scale: c - c * np.exp(-a / c))
+        assert (
+            checked(redeclared(one_layer(formula, *forms, "float32"), largest=80)).verdict == "pass"
+        )
+
+
+UPSTREAM_FAULTS = {
+    "ignored": lambda g: 1,
+    "first entry": lambda g: g.reshape(-1)[0],
+    "first column": lambda g: g[:, :1] if g.ndim else abs(g),
+}
+
+
+@pytest.mark.parametrize("summed", [False, True])
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+@pytest.mark.parametrize("fault", [None, *UPSTREAM_FAULTS])
+def test_a_loss_must_use_its_upstream_gradient(fault, framework, summed):
+    def forward(a, y):
+        return ((a - y) ** 2).sum() if summed else (a - y) ** 2
+
+    def backward(g, a, y):
+        return 2 * (a - y) * UPSTREAM_FAULTS.get(fault, lambda g: g)(g), None
+
+    function = torch_function(forward, backward)
+    if framework == "jax":
+        function = jax.custom_vjp(forward)
+        function.defvjp(lambda *xs: (forward(*xs), xs), lambda xs, g: backward(g, *xs))
+    right = fault is None or (summed and fault == "first entry")
+    trials = planned_trials(backcheck.kernel(function, "squared_error"), seed=0)
+    assert any(trial.failed for trial in islice(trials, 4 if right else 40)) != right
+
+
+def test_a_kernel_keeps_the_callers_x64():
+    def wide_relu(z):
+        return jax.nn.relu(z.astype("float64")).astype(z.dtype)
+
+    with jax.enable_x64(True), warnings.catch_warnings(action="error"):
+        kernel = backcheck.kernel(wide_relu, "relu", framework="jax", dtype="float32")
+        assert checked(kernel, cases=4).verdict != "fail"
+
+
+def test_the_callers_autocast_reaches_only_the_kernel():
+    with torch.autocast("cpu"):
+        kernel = backcheck.kernel(torch.tanh, "tanh", framework="torch", dtype="float32")
+        assert checked(kernel, cases=30).verdict == "pass"
+
+
+def test_a_dtype_that_the_device_lacks_is_misuse(monkeypatch):
+    def tensor(*arguments, dtype, real=torch.tensor, **keys):
+        if dtype == torch.float64:
+            raise TypeError("this device has no float64")
+        return real(*arguments, dtype=dtype, **keys)
+
+    monkeypatch.setattr(torch, "tensor", tensor)
+    with pytest.raises(backcheck.Misuse, match="cannot run float64"):
+        backcheck.kernel(torch.tanh, "tanh", framework="torch")

@@ -5,13 +5,14 @@ import signal
 import subprocess
 import sys
 import time
+from itertools import count
 from pathlib import Path
 
 import pytest
 
 import backcheck
 from candidates import faulty
-from support import BACKCHECK, TESTS, checked, cli, cli_report, misuse, redeclared
+from support import BACKCHECK, ENV, TESTS, checked, cli, cli_report, misuse, redeclared
 
 PROGRAM = ["--", sys.executable, "-E", TESTS / "candidates/program.py"]
 
@@ -80,7 +81,10 @@ def test_an_endless_line_is_a_timeout():
 
 @pytest.mark.parametrize("mode, code", [("exit", 1), ("lingers", 0)])
 def test_no_process_is_left_behind(mode, code):
-    assert cli("check", "--cases", 5, *PROGRAM, mode).returncode == code and none_survive()
+    assert (
+        cli("check", "--cases", 5, "--timeout", 1, *PROGRAM, mode).returncode == code
+        and none_survive()
+    )
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -182,7 +186,7 @@ def test_hangs_and_exits_in_this_process(function, equation, words):
         (["check", "mine:mine", "--sizes", "100000,100000"], "past the limit"),
         (["check", "mine:mine", "--batch", "1000000000"], "past the limit"),
         (["check", "mine:mine", "--shard", "5/4"], "shard"),
-        (["check", "mine.py:mine", "--json", "mine.py"], "uses it"),
+        (["check", "mine.py:mine", "--json", "out", "--html", "out"], "uses it"),
         (["export", "-o", "suite", "--losses", "hubr"], "nearest is 'huber'"),
         (["init", "pyton"], "nearest is 'python'"),
     ],
@@ -205,3 +209,56 @@ def test_a_closed_or_full_output_changes_no_verdict():
     if Path("/dev/full").exists():
         full = subprocess.run(f"{command} >/dev/full", shell=True, stderr=-1)
         assert (full.returncode, full.stderr.count(b"\n")) == (2, 1)
+
+
+def test_an_error_at_the_end_of_the_input_is_a_crash():
+    [failure] = cli_report("check", "--cases", 5, *PROGRAM, "leaks")["failures"]
+    assert failure["equation"] == "crash" and "status 1" in failure["message"]
+    assert "| 64 bytes leaked" in failure["message"]
+    assert cli("record", "--cases", 5, "-o", "kept", *PROGRAM, "leaks").returncode == 1
+    assert not Path("kept").exists()
+    write_candidate("import atexit; atexit.register(os.abort)")
+    [failure] = cli_report("check", "mine.py:mine", "--cases", 5)["failures"]
+    assert "SIGABRT" in failure["message"]
+
+
+@pytest.mark.parametrize("closing", [">&-", "2>&-", "<&- >&- 2>&-"])
+def test_closed_streams_change_no_verdict(closing):
+    for mode, code in (("right", 0), ("shape", 1), ("later", 2)):
+        command = shlex.join(map(str, [*BACKCHECK, "check", "--cases", 5, *PROGRAM, mode]))
+        done = subprocess.run(f"{command} {closing}", shell=True, capture_output=True)
+        assert done.returncode == code and b"Traceback" not in done.stderr
+
+
+def test_running_out_of_memory_is_no_verdict():
+    write_candidate("pass")
+    words = [*BACKCHECK, "check", "mine.py:mine", "--sizes", "7000,7000", "--batch", "64"]
+    done = subprocess.run(f"ulimit -v 700000; {shlex.join(words)}", shell=True, stderr=-1, env=ENV)
+    assert done.returncode == 2 and b"out of memory" in done.stderr and b"Trace" not in done.stderr
+
+
+def test_a_fault_of_our_own_is_no_verdict():
+    script = "import backcheck.cli, backcheck.commands as c; c.export = None; backcheck.cli.main()"
+    assert (
+        subprocess.run([sys.executable, "-c", script, "export", "-o", "-"], stderr=-3).returncode
+        == 3
+    )
+
+
+def test_any_seed_can_be_stored():
+    assert cli("export", "--seed", 2**64, "--cases", 1, "-o", "suite").returncode == 0
+    assert f'"seed":{2**64},' in Path("suite").read_text()
+
+
+def test_the_default_timeout_allows_for_compiling(monkeypatch):
+    monkeypatch.setattr("backcheck.runners.patience.USUAL", 0.2)
+
+    def slow_at(number):
+        right, calls = faulty.make(None, activations=["tanh"], losses=["huber"]), count(1)
+        return redeclared(
+            right, lambda case: time.sleep(0.4 * (next(calls) == number)) or right(case)
+        )
+
+    assert checked(slow_at(1), cases=5).verdict == "pass"
+    assert checked(slow_at(2), cases=5).failures[0].equation == "timeout"
+    assert checked(slow_at(1), cases=5, timeout=0.2).failures[0].equation == "timeout"

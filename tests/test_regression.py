@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -27,6 +28,7 @@ from support import (
 )
 
 NETWORK, FAULTY = EXAMPLES / "numpy_network.py", EXAMPLES / "numpy_faulty.py"
+CLANG = shutil.which("clang-19") or shutil.which("clang")  # before 17 it keeps a test of the bits
 PLAIN = {"activations": ["identity"], "losses": ["squared_error"]}
 
 LOGGING = """
@@ -197,6 +199,25 @@ def test_a_c_program_with_only_the_header():
         assert subprocess.run(["./a.out"], capture_output=True).returncode == code
 
 
+@needs(CLANG, "clang")
+@pytest.mark.parametrize("number, compare", [("double", ""), ("float", "_float")])
+def test_the_header_fails_a_nan_under_fast_math(number, compare):
+    cli("export", "--cases", 1, "-o", "suite.h")
+    Path("main.c").write_text(
+        f"""#include <stdlib.h>
+        #include "suite.h"
+        int main(int argc, char **argv) {{
+            {number} got = strtod(argv[argc - 1], NULL) * (argc - 1);
+            double expected = 1, tolerance = 0.5;
+            backcheck_band band = {{"loss", 0, 1, &expected, &tolerance}};
+            return backcheck_compare{compare}(&band, &got);
+        }}"""
+    )
+    subprocess.run([CLANG, "-O2", "-ffast-math", "main.c"], check=True)
+    codes = [subprocess.run(["./a.out", got], stderr=-3).returncode for got in ("1", "nan", "inf")]
+    assert codes == [0, 1, 1]
+
+
 def test_one_changed_bit_fails_a_baseline():
     Path("mine.py").write_text(
         "import os, numpy as np, backcheck\nfrom candidates import faulty\n"
@@ -222,13 +243,14 @@ def test_one_changed_bit_fails_a_baseline():
 
 
 def test_wrong_code_is_not_recorded():
-    Path("baseline.jsonl").write_text("the old one")
+    old = (TESTS / "samples/baseline-1.jsonl").read_text()
+    Path("baseline.jsonl").write_text(old)
     assert cli("record", FAULTY, "-o", "baseline.jsonl").returncode == 1
-    assert [path.read_text() for path in Path().iterdir()] == ["the old one"]
+    assert [path.read_text() for path in Path().iterdir()] == [old]
 
 
 @pytest.mark.parametrize(
-    "words, counts", [([NETWORK], "00"), ([FAULTY], "30"), ([NETWORK, "--cases", 1], "01")]
+    "words, counts", [([NETWORK], "00"), ([FAULTY], "20"), ([NETWORK, "--cases", 1], "01")]
 )
 def test_junit(words, counts):
     cli("check", *words, "--junit", "out/report.xml")
@@ -282,18 +304,30 @@ def test_a_long_search_that_is_cancelled_has_saved_its_faults():
     assert len(list(Path("corpus").rglob("*.json"))) == 1
 
 
-def test_an_output_never_replaces_other_work():
-    cli("init", "python")
-    cli("record", "adapter.py", "-o", "baseline.jsonl", "--cases", 20, "--seed", 1)
-    before = {path: path.read_bytes() for path in Path().iterdir()}
-    assert "source file" in misuse("check", "adapter:network", "--json", "adapter.py")
-    assert "source file" in misuse("export", "-o", "adapter.py")
-    assert "is a baseline" in misuse("export", "-o", "baseline.jsonl")
-    assert "standard output" in misuse("check", "adapter.py", "--html", "-")
-    assert cli("export", "--cases", 2, "-o", "-").stdout.endswith('{"count":2}\n')
-    assert {path: path.read_bytes() for path in Path().iterdir()} == before
-    for _ in range(2):
-        assert cli("export", "--cases", 2, "-o", "suite.h").returncode == 0
-    assert "#define BACKCHECK_COUNT 2" in Path("suite.h").read_text()
-    report = cli_report("check", "adapter.py", "--baseline", "baseline.jsonl", "--cases", 15)
+def test_a_baseline_may_be_run_in_part():
+    cli("record", NETWORK, "-o", "baseline.jsonl", "--cases", 20, "--seed", 1)
+    report = cli_report("check", NETWORK, "--baseline", "baseline.jsonl", "--cases", 15)
     assert "Only 15 of the" in report["notes"][0]
+
+
+def test_shards_have_their_own_names_in_junit():
+    for i in (1, 2):
+        cli("check", NETWORK, "--cases", 20, "--shard", f"{i}/2", "--junit", f"{i}.xml")
+    tests = [test for i in (1, 2) for test in ElementTree.parse(f"{i}.xml").iter("testcase")]
+    assert len({(test.get("classname"), test.get("name")) for test in tests}) == len(tests) > 2
+
+
+def test_the_pytest_command_repeats_from_a_subfolder(monkeypatch):
+    Path("pytest.ini").touch()
+    Path("tests").mkdir()
+    Path("tests/test_mine.py").write_text(
+        "import backcheck\nfrom candidates import faulty\ndef test_mine():\n"
+        "    backcheck.check(faulty.make('sign_reversed'), cases=3, corpus=None)\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(TESTS))
+
+    def run(*words):
+        return subprocess.run([sys.executable, "-m", *words], cwd="tests", stdout=-1, text=True)
+
+    command = re.search(r"\$ (pytest .*)", run("pytest").stdout)[1]
+    assert "1 failed" in run(*command.split()).stdout

@@ -120,3 +120,8 @@ def test_finite_differences_stay_sharp_on_large_inputs():
     case = one_by_one("tanh", w=0.004, x=200, y=-1)
     estimate, true = finite_differences(case), backcheck.reference(case).weights[0]
     assert abs(estimate.result.weights[0] - true) <= estimate.error.weights[0] < 1e-8 * abs(true)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_cases_meet_every_function(seed):
+    assert len(cross_check({}, 14, seed, lambda: None).functions) == 33

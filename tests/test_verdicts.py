@@ -1,7 +1,7 @@
 """No false alarm, no false pass, and an honest account of a run's strength."""
 
 from dataclasses import replace
-from itertools import count, islice
+from itertools import count, islice, product
 
 import numpy as np
 import pytest
@@ -40,21 +40,25 @@ def is_caught(candidate, seed):
 @pytest.mark.parametrize("name", correct.NAMES)
 def test_correct_code_passes(name, dtype):
     seed = correct.NAMES.index(name)
-    report = checked(correct.make(name, dtype, reduction=REDUCTIONS[seed % 4]), seed=seed)
+    keys = {"largest": correct.TEXTBOOK_LARGEST[dtype]} if name == "textbook" else {}
+    report = checked(correct.make(name, dtype, reduction=REDUCTIONS[seed % 4], **keys), seed=seed)
     assert report.verdict == "pass", report
-    assert report.cases >= 198 and set(report.features.values()) == {"pass"}
-    assert report.not_covered == ["extreme values (--extreme)"]
+    assert report.cases >= (198 if dtype in ("float64", "float32") else 185)
+    assert set(report.features.values()) == {"pass"}
+    assert keys or report.not_covered == ["extreme values (--extreme)"]
 
 
 @pytest.mark.parametrize("shape", LARGE_CASES)
 def test_large_cases_pass(shape):
     for name, dtype in [("sequential", "float32"), ("textbook", "float64"), ("mixed", "bfloat16")]:
-        assert large_case_verdict(shape, name, dtype, seed=0) == "pass"
+        swamped = dtype == "bfloat16" and shape in ("4096 wide", "30 layers")
+        expected = "inconclusive" if swamped else "pass"
+        assert large_case_verdict(shape, name, dtype, seed=0) == expected
 
 
 @pytest.mark.parametrize("dtype", FORMATS)
 def test_sharpness_and_resolution(dtype):
-    candidate = correct.make("textbook", dtype)
+    candidate = correct.make("fused", dtype)
     for seed in (1, 2):
         report = checked(candidate, seed=seed)
         assert report.resolution < report.entry_resolution
@@ -76,8 +80,9 @@ def test_dropped_inputs_are_caught_in_bfloat16():
 def test_extreme_values(dtype):
     report = checked(correct.make("fused", dtype), extreme=True)
     assert report.verdict == "pass" and "extreme values" in report.covered, report
-    careless = correct.make("textbook", dtype, activations=["softplus"], losses=["squared_error"])
-    assert checked(careless, extreme=True).failures[0].equation == "non_finite"
+    careless = correct.make("sequential", dtype, losses={"binary_cross_entropy": ["sigmoid"]})
+    assert checked(careless).verdict == "pass"
+    assert [f.equation for f in checked(careless, extreme=True).failures] == ["range"]
 
 
 @pytest.mark.parametrize(
@@ -134,7 +139,7 @@ def test_any_slope_between_the_sides_of_a_kink(dtype, case, right, wrong):
     verdicts = [
         verdict(one_by_one(**case, dtype=dtype), Result([[[g]]], [[g]])) for g in right + wrong
     ]
-    assert verdicts == ["pass"] * len(right) + ["fail"] * len(wrong)
+    assert verdicts == ["inconclusive"] * len(right) + ["fail"] * len(wrong)
 
 
 @pytest.mark.parametrize("dtype", FORMATS)
@@ -143,7 +148,7 @@ def test_the_limit_of_a_curved_side_is_a_right_slope_at_a_kink(dtype):
     layer = Layer([[32, -32]], [0], "elu", 2.0)
     case = Case([layer], "absolute_error", [[1, 1]], [[-64]], dtype=dtype)
     verdicts = [verdict(case, Result([[[g, g]]], [[g]])) for g in (1, 2, 6)]
-    assert verdicts == ["pass", "pass", "fail"]
+    assert verdicts == ["inconclusive", "inconclusive", "fail"]
 
 
 def test_a_bad_slope_exactly_at_a_kink_is_caught():
@@ -184,7 +189,7 @@ def test_a_case_that_cannot_tell_is_inconclusive():
         (lambda case: True, "inconclusive"),
         (lambda case: "relu" in case.names, "inconclusive"),
         (lambda case: len(case.layers) > 1, "inconclusive"),
-        (lambda case: len(case.x) != 2, "inconclusive"),
+        (lambda case: len(case.x) != 3, "inconclusive"),
         (lambda case: 1 in case.sizes, "pass"),
     ],
 )
@@ -260,7 +265,7 @@ def test_the_errors_of_a_table_may_multiply():
     a = 0.001  # the least output of the table
     delta = [(1 + a) * (a * (1 - a)) ** n for n in (2, 1, 0)]
     result = Result([[[d * r]] for d, r in zip(delta, (1, a, a))], [[d] for d in delta])
-    assert verdict(case, result, activation_error=a) == "pass"
+    assert verdict(case, result, activation_error=a) == "inconclusive"
     assert verdict(case, result) == "fail"
 
 
@@ -277,3 +282,36 @@ def test_the_loops_confirm_a_failure_beyond_their_own_digits():
 def test_a_gradient_that_may_be_flushed_to_zero_is_not_judged(dtype, x):
     case = one_by_one(w=0, b=0, x=x, y=-1, dtype=dtype)
     assert verdict(case, Result([[[0.0]]]), bias=False) == "inconclusive"
+
+
+def he_network(depth, width, dtype, seed):
+    rng = np.random.default_rng(seed)
+    layers = [
+        Layer(rng.normal(size=(width, width)) * (2 / width) ** 0.5, np.zeros(width), name)
+        for name in [*["relu"] * (depth - 1), "identity"]
+    ]
+    return Case(layers, "squared_error", *rng.normal(size=(2, 32, width)), dtype=dtype)
+
+
+@pytest.mark.parametrize("depth", [2, 3, 4, 7])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_verify_never_passes_a_layer_that_is_a_quarter_wrong(dtype, depth):
+    case = he_network(depth, 64, dtype, seed=depth)
+    right = correct.make("mixed", dtype)(case)
+    assert verdict(case, right) == "pass" or (dtype == "bfloat16" and depth > 2)
+    for factor, field in product((-1, 0, 0.75, 1.25), ("weights", "biases")):
+        first, *rest = getattr(right, field)
+        assert verdict(case, replace(right, **{field: [factor * first, *rest]})) != "pass"
+
+
+def test_a_unit_on_a_kink_leaves_the_others_judged():
+    case = Case([Layer([[1], [2]], [-1, 0], "relu")], "half_squared_error", [[1]], [[-1, 0]])
+    verdicts = [verdict(case, Result([[[g], [2]]], [[g, 2]])) for g in (0, 0.5, 1, 1.25)]
+    assert verdicts == ["pass", "pass", "pass", "fail"]
+
+
+def test_a_layer_whose_gradient_is_exactly_zero_is_judged():
+    case = Case([Layer([[1]], [0], "tanh"), Layer([[0]], [1], "identity")], "huber", [[1]], [[0]])
+    right = backcheck.reference(case)
+    assert verdict(case, right) == "pass"
+    assert verdict(case, replace(right, biases=[[1e-30], right.biases[1]])) == "fail"

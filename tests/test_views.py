@@ -12,7 +12,7 @@ import pytest
 
 import backcheck
 from candidates import faulty
-from support import CASE, EXAMPLES, TESTS, checked, cli, needs, redeclared
+from support import BACKCHECK, CASE, ENV, EXAMPLES, TESTS, checked, cli, needs, redeclared
 
 HOSTILE = "</pre><script>document.title='ran'</script><img src=x onerror=alert(1)>\x1b[2J\x00"
 WRONG = """
@@ -130,3 +130,11 @@ def test_the_page_in_a_browser(tmp_path):
     assert "<title>backcheck: fail</title>" in dom and "<script" not in dom and "<img" not in dom
     assert dom.count('<line class="wrong"') == 1 and dom.count('<td class="heat4"') == 2
     assert "missing_sum" in dom and "∂l/∂w[1,1,1]" in dom
+
+
+@pytest.mark.parametrize("no_color, coloured", [("", True), ("1", False)])
+def test_colour_on_a_terminal(no_color, coloured):
+    ours, theirs = os.openpty()
+    command = [*BACKCHECK, "check", "right.py", "--cases", "20"]
+    subprocess.run(command, stdout=theirs, env=ENV | {"NO_COLOR": no_color}, check=True)
+    assert (b"\x1b[" in os.read(ours, 100)) == coloured

@@ -78,6 +78,7 @@ class Baseline(Stored):
             f" {units:.3g} rounding unit{'s' * (units != 1)} in the last place,"
             f" and {moved} the truth."
         )
+        size = abs(float(new) - old) / abs(old) if old else 1.0
         figures = {"recorded": old, "now": new, "true": truth}
         rows = [["entry", entry(part, place, trial.case)]]
         rows += [[name, repr(float(figure))] for name, figure in figures.items()]
@@ -85,10 +86,13 @@ class Baseline(Stored):
             opening,
             "",
             *table(rows),
+            f"  The relative change is {size:.2g}.",
             "",
             "If the change is meant, record the baseline again.",
         ]
-        return [Finding("baseline", part.layer, None, "\n".join(lines), trial.case)]
+        found = Finding("baseline", part.layer, None, "\n".join(lines), trial.case)
+        found.size = float(size) if np.isfinite(size) else None
+        return [found]
 
 
 @np.errstate(all="ignore")

@@ -1,43 +1,63 @@
-"""Refusing, before any work, an output that would destroy something of the user's."""
+"""An output replaces only an empty file or an earlier output of its own kind."""
 
 import os
 import re
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from pathlib import Path
 
+from backcheck.files.writing import is_stream
+from backcheck.impl.documents import MAX_DOCUMENT, opened, parsed
 from backcheck.impl.misuse import Misuse
 
-_SOURCE = {
-    *(".py", ".ipynb", ".js", ".mjs", ".cjs", ".ts", ".c", ".h", ".cc", ".cpp", ".hpp", ".cu"),
-    *(".rs", ".go", ".java", ".kt", ".cs", ".jl", ".m", ".r", ".f90", ".swift", ".zig", ".sh"),
+_HEAD = 4096  # characters, within which each kind of file says what it is
+_OPENINGS = {
+    "HTML report": r"<!doctype html>\s*<html[^>]*>(\s*<meta[^>]*>)*\s*<title>backcheck: ",
+    "JUnit report": r'<\?xml[^>]*>\s*<testsuites>\s*<testsuite name="backcheck\.',
+    "C header": r"/\* A backcheck suite, format ",
+    "suite": r'\{\s*"format":\s*\d+,\s*"kind":\s*"suite"',
+    "baseline": r'\{\s*"format":\s*\d+,\s*"kind":\s*"baseline"',
 }
-_OURS = re.compile(rb'"kind": ?"(suite|baseline)"|A backcheck (suite)')
+_PRINTABLE = ("JSON report", "suite", "C header")
 
 
-def check_outputs(outputs: Mapping[str, str | None], inputs: Iterable[str | None]) -> None:
-    """`outputs` has each file's name under its kind. Only JSON and a suite may go to "-"."""
-    taken = {os.path.realpath(name) for name in inputs if name}
+def check_outputs(outputs: Mapping[str, str | None]) -> None:
+    """Refuse, before any work, what could not or must not be written. Each name is by its kind."""
+    taken = set()
     for kind, name in outputs.items():
-        if not name or name == os.devnull:
+        if name == "-" and kind not in _PRINTABLE:
+            raise Misuse(f"give a file for the {kind}; it cannot go to standard output")
+        if not name or is_stream(name):
             continue
-        if name == "-":
-            if kind not in ("json", "suite"):
-                raise Misuse(f"{kind}: give a file; it cannot go to standard output")
-        elif os.path.isdir(name):
-            raise Misuse(f"cannot write {name}: it is a folder")
-        elif os.path.realpath(name) in taken:
-            raise Misuse(f"cannot write {name}: this run uses it for something else")
-        elif (held := _holds(Path(name))) not in (None, kind):
-            raise Misuse(f"cannot write {name}: it is a {held}. Choose another name, or remove it")
-        taken.add(os.path.realpath(name))
+        path = Path(os.path.realpath(name))
+        if reason := "this run uses it for another output" if path in taken else _bar(path, kind):
+            raise Misuse(f"cannot write {name}: {reason}")
+        taken.add(path)
 
 
-def _holds(path: Path) -> str | None:
-    start = b""
-    if os.path.isfile(path):  # a pipe must not be read
-        with suppress(OSError), path.open("rb") as file:
-            start = file.read(64)
-    if ours := _OURS.search(start):
-        return (ours[1] or ours[2]).decode()
-    return "source file" if start and path.suffix.lower() in _SOURCE else None
+def _bar(path: Path, kind: str) -> str | None:
+    folder = next(each for each in path.parents or [path] if os.path.exists(each))
+    if os.path.isdir(path):
+        return "it is a folder"
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        return f"{folder} is not a writable folder"
+    if not os.path.exists(path):
+        return None
+    if not os.access(path, os.W_OK):
+        return "it is read-only"
+    if path.stat().st_size and (held := _kind_of(path)) != kind:
+        what = f"it is a {held}" if held else f"it holds something that is no {kind}"
+        return f"{what}. Choose another name, or remove it"
+    return None
+
+
+def _kind_of(path: Path) -> str | None:
+    try:
+        with opened(path) as text:
+            head = text.read(_HEAD).lstrip()
+            for kind, opening in _OPENINGS.items():
+                if re.match(opening, head):
+                    return kind
+            document = parsed(head + text.read(MAX_DOCUMENT)) if head.startswith("{") else {}
+    except Misuse:
+        return None
+    return "JSON report" if {"format", "verdict", "failures"} <= document.keys() else None

@@ -1,5 +1,6 @@
 """Suites and baselines: JSON Lines with a header, one case a line, and a count at the end."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -110,7 +111,7 @@ class Stored(ABC):
 
         header = {"format": 1, "kind": cls.kind, "seed": seed, "declaration": declaration.given}
         with replacing(path) as file:
-            file.write(dumps(header))
+            file.write(f"{json.dumps(header, separators=(',', ':'))}\n".encode())  # any seed fits
             yield add
             file.write(dumps({"count": written}))
 

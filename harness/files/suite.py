@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from backcheck.files.stored import Stored
 from backcheck.impl.case import Case
 from backcheck.impl.documents import PathName
 from backcheck.oracles.envelope import Band, Envelope
 from backcheck.properties.answers import Answer, label
-from backcheck.properties.compare import inside, tells
+from backcheck.properties.compare import inside, relative_error, tells
 from backcheck.properties.locate import symptoms
 from backcheck.properties.trials import Trial
 from backcheck.report import Finding
@@ -46,13 +48,16 @@ class Suite(Stored):
             if not inside(trial.answer[p], Band(expected[p], tolerance[p] + 1e-300))
         ]
         if wrong and not self.outside:
+            first = wrong[0]
+            size = relative_error(trial.answer[first], Band(expected[first], tolerance[first]))
             message = (
                 f"In case {index + 1} of {plain(self.path)}, the answer is outside the stored"
                 f" tolerance of the {label(wrong[0])}, though right for this candidate's"
-                " declaration. The suite was edited, or exported for stricter sums or activations."
+                " declaration. The suite was edited, or exported for a stricter precision."
+                f" The relative error is {size or np.inf:.2g}."
             )
             equation, layer = symptoms(Trial(trial.envelope, trial.answer, wrong))[0]
-            self.outside.append(Finding(equation, layer, None, message, case))
+            self.outside.append(Finding(equation, layer, None, message, case, size=size))
 
     def findings(self, diagnosed: bool) -> list[Finding]:
         return [] if diagnosed else self.outside

@@ -20,7 +20,7 @@ Reply = TypeVar("Reply")
 LOG_BYTES = 4096
 _CHUNK = 2**20
 _POLL = 0.05  # a grandchild may hold the pipes open after the child has died
-_GRACE = 1.0  # to exit at the end of the input
+_GRACE = 10.0  # to exit at the end of the input; a leak checker takes some seconds there
 
 
 class Silent(Exception):
@@ -104,22 +104,26 @@ class Child:
                 self._selector.unregister(key.fileobj)
         return heard, unsent
 
-    def stop(self, politely: bool = False) -> None:
+    def finish(self, timeout: float) -> str | None:
+        """End its input, and say how it ended if that was with an error."""
+        assert self.process
+        self._pipes[0].close()
+        deadline = time.monotonic() + min(timeout, _GRACE)
+        while self.process.poll() is None and time.monotonic() < deadline:
+            self._pump(0.001, memoryview(b""))
+            self.log(self.output)
+            self.output.clear()
+        return _ending(self.process.returncode) if self.process.returncode else None
+
+    def stop(self) -> None:
         if (process := self.process) is None:
             return
-        try:
-            self._pipes[0].close()
-            deadline = time.monotonic() + _GRACE * politely
-            while process.poll() is None and time.monotonic() < deadline:
-                self._pump(0.001, memoryview(b""))
-                self.output.clear()
-        finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-            for each in (self._selector, *self._pipes):
-                each.close()
-            self.process = None
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+        for each in (self._selector, *self._pipes):
+            each.close()
+        self.process = None
 
 
 def _ending(code: int) -> str:

@@ -12,6 +12,8 @@ from backcheck.candidates import Candidate
 from backcheck.impl.case import Case
 from backcheck.oracles.envelope import shapes
 from backcheck.properties.answers import Answer, Broken, Unsupported, read_shaped
+from backcheck.properties.build import LARGE
+from backcheck.runners.patience import Patience
 
 _OURS = (__file__, Candidate.__call__.__code__.co_filename)
 _FRAMES = 4  # of the candidate's traceback
@@ -29,6 +31,8 @@ def call(candidate: Candidate, case: Case) -> Answer:
     except Unsupported:
         raise
     except (Exception, SystemExit) as error:
+        if isinstance(error, MemoryError) and case.work > LARGE:  # the machine's limit, not a bug
+            raise
         what = "".join(traceback.format_exception_only(error)).strip()
         raise Broken("crash", f"It raised {what}", _where(error)) from None
     # The copy is for code that returns the same buffers at every call.
@@ -38,11 +42,13 @@ def call(candidate: Candidate, case: Case) -> Answer:
     }
 
 
-def ask(candidate: Candidate, timeout: float, case: Case) -> Answer:
+def ask(candidate: Candidate, patience: Patience, case: Case) -> Answer:
+    timeout = patience.for_next_call()
     try:
         with _alarm(timeout):
             return call(candidate, case.copy())
     except _Late as late:
+        patience.hung = True
         raise Broken(
             "timeout", f"It gave no answer within {timeout:g} s (timeout).", _where(late)
         ) from None

@@ -15,6 +15,7 @@ from backcheck.properties.declaration import Declaration
 from backcheck.properties.declare import declare
 from backcheck.runners import protocol
 from backcheck.runners.child import Child, Silent
+from backcheck.runners.patience import Patience
 from backcheck.runners.worker import HEADER, framed
 
 _END = re.compile(rb"\}[ \t\r]{0,32}\n")
@@ -25,8 +26,8 @@ class Process(ABC):
     name: str
     declaration: Declaration
 
-    def __init__(self, child: Child, timeout: float) -> None:
-        self.child, self.timeout = child, timeout
+    def __init__(self, child: Child, timeout: float | None) -> None:
+        self.child, self.patience = child, Patience(timeout)
         self.greet()
 
     @abstractmethod
@@ -34,7 +35,7 @@ class Process(ABC):
         """Read the declaration."""
 
     @abstractmethod
-    def exchange(self, case: Case) -> Answer: ...
+    def exchange(self, case: Case, timeout: float) -> Answer: ...
 
     def ask(self, case: Case) -> Answer:
         if self.child.process is None:
@@ -44,16 +45,25 @@ class Process(ABC):
             except Misuse as error:
                 raise self._ended(Silent("crash", f"It would not start again: {error}")) from None
         try:
-            return self.exchange(case)
+            return self.exchange(case, self.patience.for_next_call())
         except Silent as silent:
             raise self._ended(silent) from None
         except Broken as broken:
             broken.log = self.child.recent_log() + broken.log
             raise
 
+    def finish(self) -> Broken | None:
+        """End the process. An error there, as from a leak checker, is a crash."""
+        ending = self.child.process and self.child.finish(self.patience.usual)
+        if ending:
+            return self._ended(Silent("crash", f"At the end of its input, it {ending}."))
+        self.child.stop()
+        return None
+
     def _ended(self, silent: Silent) -> Broken:
         broken = Broken(silent.equation, silent.what, self._last_words())
         broken.fatal = True
+        self.patience.hung |= silent.equation == "timeout"
         self.child.stop()
         return broken
 
@@ -68,15 +78,17 @@ class Process(ABC):
 class Python(Process):
     def greet(self) -> None:
         try:  # importing a framework can take far longer than a call
-            self.name, given = self._exchange(b"", max(self.timeout, 60))
+            self.name, given, self.patience.compiles = self._exchange(
+                b"", self.patience.to_start(60)
+            )
         except Silent as silent:
             raise Misuse(
                 f"{self.child.command[-1]}: the import failed. {self._unready(silent)}"
             ) from None
         self.declaration = declare(given)
 
-    def exchange(self, case: Case) -> Answer:
-        answer: Answer = self._exchange(framed(case), self.timeout)
+    def exchange(self, case: Case, timeout: float) -> Answer:
+        answer: Answer = self._exchange(framed(case), timeout)
         return answer
 
     def _exchange(self, request: bytes, timeout: float) -> Any:
@@ -103,7 +115,7 @@ class Program(Process):
         self.searched = 0  # bytes of the output known to end no message
         try:
             message = self._await(
-                b"", lambda message: "backcheck" in message, 2**20, max(self.timeout, 5)
+                b"", lambda message: "backcheck" in message, 2**20, max(self.patience.usual, 5)
             )
         except Silent as silent:
             raise Misuse(
@@ -113,7 +125,7 @@ class Program(Process):
         with within(program):
             self.declaration = protocol.declaration(message)
 
-    def exchange(self, case: Case) -> Answer:
+    def exchange(self, case: Case, timeout: float) -> Answer:
         self.id += 1
         longest = 2**20 + 400 * (case.parameters + case.x.size + case.y.size)
         advice = "" if self.replied else " Is it flushing its standard output after each line?"
@@ -125,7 +137,7 @@ class Program(Process):
             return protocol.is_reply(message, self.id)
 
         try:
-            message = self._await(protocol.request(case, self.id), wanted, longest, self.timeout)
+            message = self._await(protocol.request(case, self.id), wanted, longest, timeout)
         except Silent as silent:
             silent.what += advice * (silent.equation == "timeout")
             raise

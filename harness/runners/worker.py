@@ -90,7 +90,7 @@ def serve(target: str) -> None:
         name, candidate = load(target)
     except Misuse as error:
         return send(error)
-    send((name, candidate.declaration.given))
+    send((name, candidate.declaration.given, candidate.compiles))
     while requests.read(HEADER):
         try:
             send(call(candidate, pickle.load(requests)))
@@ -98,6 +98,8 @@ def serve(target: str) -> None:
             send(Unsupported(str(reason)))
         except Broken as broken:
             send(broken)
+        except MemoryError:
+            return send(MemoryError())
 
 
 if __name__ == "__main__":

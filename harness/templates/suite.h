@@ -38,12 +38,24 @@ typedef struct {
     backcheck_band expected_loss, expected_outputs, expected_input_gradient;
 } backcheck_case;
 
+/* Under -ffast-math a compiler assumes that no number is NaN, and drops any test of one, even of
+ * its bits. It cannot know what a volatile byte holds. */
+static inline void backcheck_bits(void *bits, const volatile void *number, size_t size) {
+    for (size_t i = 0; i < size; i++)
+        ((unsigned char *)bits)[i] = ((const volatile unsigned char *)number)[i];
+}
+
 /* Counts entry i if it is wrong, and prints the first wrong one of a band. */
-static inline size_t backcheck_entry(const backcheck_band *band, size_t i, double got, size_t wrong) {
-    double error = got - band->expected[i], allowed = band->tolerance[i];
-    uint64_t bits; /* looked at directly, since -ffast-math assumes that there is no NaN */
-    memcpy(&bits, &got, sizeof bits);
-    if ((bits >> 52 & 0x7ff) != 0x7ff && -allowed <= error && error <= allowed) return wrong;
+static inline size_t backcheck_entry(const backcheck_band *band, size_t i, int finite, double got,
+                                     size_t wrong) {
+    double allowed = band->tolerance[i];
+    if (!finite) {
+        if (!wrong)
+            fprintf(stderr, "backcheck: %s, layer %d, entry %lu: not finite\n", band->name,
+                    band->layer, (unsigned long)i);
+        return wrong + 1;
+    }
+    if (-allowed <= got - band->expected[i] && got - band->expected[i] <= allowed) return wrong;
     if (!wrong)
         fprintf(stderr, "backcheck: %s, layer %d, entry %lu: got %.17g, expected %.17g +- %.2g\n",
                 band->name, band->layer, (unsigned long)i, got, band->expected[i], allowed);
@@ -52,13 +64,23 @@ static inline size_t backcheck_entry(const backcheck_band *band, size_t i, doubl
 
 static inline size_t backcheck_compare(const backcheck_band *band, const double *got) {
     size_t wrong = 0;
-    for (size_t i = 0; i < band->count; i++) wrong = backcheck_entry(band, i, got[i], wrong);
+    for (size_t i = 0; i < band->count; i++) {
+        uint64_t bits;
+        backcheck_bits(&bits, &got[i], sizeof bits);
+        if ((bits >> 52 & 0x7ff) == 0x7ff) wrong = backcheck_entry(band, i, 0, 0, wrong);
+        else wrong = backcheck_entry(band, i, 1, got[i], wrong);
+    }
     return wrong;
 }
 
 static inline size_t backcheck_compare_float(const backcheck_band *band, const float *got) {
     size_t wrong = 0;
-    for (size_t i = 0; i < band->count; i++) wrong = backcheck_entry(band, i, got[i], wrong);
+    for (size_t i = 0; i < band->count; i++) {
+        uint32_t bits;
+        backcheck_bits(&bits, &got[i], sizeof bits);
+        if ((bits >> 23 & 0xff) == 0xff) wrong = backcheck_entry(band, i, 0, 0, wrong);
+        else wrong = backcheck_entry(band, i, 1, got[i], wrong);
+    }
     return wrong;
 }
 

@@ -27,7 +27,7 @@ def show(lines: Sequence[str], err: bool = False) -> None:
 def _echo(text: str, err: bool = False) -> None:
     """A reader that has left, as `head` does, changes neither the verdict nor the files."""
     try:
-        click.echo(text, err=err)
+        click.echo(text, err=err, color=False if os.environ.get("NO_COLOR") else None)
     except OSError as error:
         # Python would try the unwritten text again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), (sys.stderr if err else sys.stdout).fileno())

@@ -7,8 +7,10 @@ from backcheck.views.terminal import title
 from backcheck.views.text import plain
 
 
-def junit(report: Report, seconds: float) -> str:
+def junit(report: Report, seconds: float, shard: tuple[int, int] | None = None) -> str:
     name = plain(report.candidate)
+    if shard:  # a CI server merges tests of one name, and a passing shard could hide a failing one
+        name += f".shard-{shard[0]}-of-{shard[1]}"
     suite = xml.Element("testsuite", name=f"backcheck.{name}", time=f"{seconds:.3f}")
 
     def test(title: str, outcome: str | None, message: str = "", text: str = "") -> None:

@@ -35,6 +35,17 @@ def number(value: float, digits: int = 9) -> str:
     return f"{float(value) + 0.0:.{digits}g}"
 
 
+def exact(value: float, dtype: str = "float64") -> str:
+    """The shortest number that reads back as `value` in the dtype."""
+    from backcheck.impl.dtypes import rounded
+
+    shorter = (number(value, digits) for digits in range(1, 17))
+    text = next(
+        (each for each in shorter if rounded(float(each), dtype) == value), repr(float(value))
+    )
+    return number(float(text), 17) if "e+" in text and abs(value) < 1e6 else text
+
+
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows)]
     return [f"  {'   '.join(map(str.ljust, row, widths))}".rstrip() for row in rows]

@@ -12,7 +12,7 @@ from backcheck.impl.general import Sample, descend
 from backcheck.oracles.envelope import Envelope, Part
 from backcheck.properties.answers import Answer
 from backcheck.properties.compare import excess
-from backcheck.views.text import entry, network, number, table
+from backcheck.views.text import entry, exact, network, number, table
 
 MAX_WORKED = 300  # parameters times samples. A larger case is summarised.
 
@@ -91,11 +91,12 @@ def worked(
     return lines
 
 
-def _n(value: float) -> str:
-    return f"({number(value)})" if value < 0 else number(value)
+def _n(value: float | str) -> str:
+    text = value if isinstance(value, str) else number(value)
+    return f"({text})" if text.startswith("-") else text
 
 
-def _products(pairs: Iterable[tuple[float, float]]) -> str:
+def _products(pairs: Iterable[tuple[float | str, float | str]]) -> str:
     return " + ".join(f"{_n(a)} · {_n(b)}" for a, b in pairs)
 
 
@@ -119,9 +120,13 @@ class _Working:
         if self.case.learning_rate is not None:
             yield from self.step(self.case.learning_rate)
 
+    def given(self, value: float) -> str:
+        """One of the case's own numbers, in full, so that the case can be typed in again."""
+        return exact(value, self.case.dtype)
+
     def f(self, k: int, j: int, sample: Sample, prime: str = "") -> str:
         layer = self.case.layers[k - 1]
-        param = "" if layer.param is None else f"; {layer.param:g}"
+        param = "" if layer.param is None else f"; {exact(layer.param)}"
         if self.net.f[k].coupled:
             q = ", ".join(number(sample.q[k, m]) for m in self.net.units(k))
             return f"{layer.activation}({q})[{j}]"
@@ -130,21 +135,19 @@ class _Working:
     def forward(self, sample: Sample, s: int) -> Iterator[Line]:
         symbol, units, w, b, T = self.symbol, self.net.units, self.net.w, self.net.b, self.T
         for j in units(0):
-            yield Line("forward", f"{symbol('r', 0, j)} = {number(sample.r[0, j])}")
+            yield Line("forward", f"{symbol('r', 0, j)} = {self.given(sample.r[0, j])}")
         for k in range(1, T + 1):
             for i in units(k):
-                terms = _products((w[k, i, j], sample.r[k - 1, j]) for j in units(k - 1))
-                yield Line(
-                    "forward",
-                    f"{symbol('q', k, i)} = {terms} + {_n(b[k, i])} = {number(sample.q[k, i])}",
+                terms = _products(
+                    (self.given(w[k, i, j]), sample.r[k - 1, j]) for j in units(k - 1)
                 )
+                terms += f" + {_n(self.given(b[k, i]))}"
+                yield Line("forward", f"{symbol('q', k, i)} = {terms} = {number(sample.q[k, i])}")
             for i in units(k):
                 text = f"{symbol('r', k, i)} = {self.f(k, i, sample)} = {number(sample.r[k, i])}"
                 yield Line("forward", text, Part("outputs") if k == T else None, (s, i - 1))
-        a, y = (
-            ", ".join(map(number, row))
-            for row in ([sample.r[T, i] for i in units(T)], self.case.y[s])
-        )
+        a = ", ".join(number(sample.r[T, i]) for i in units(T))
+        y = ", ".join(map(self.given, self.case.y[s]))
         yield Line(
             "loss",
             f"{symbol.loss} = {self.case.loss}([{a}], [{y}]) = {number(sample.l)}",

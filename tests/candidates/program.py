@@ -79,6 +79,9 @@ if __name__ == "__main__":
     print("starting", json.dumps(declaration), sep="\n", flush=True)
     for line in sys.stdin:
         print(reply(mode, line), end="\r\n", flush=True)
+    if mode == "leaks":
+        time.sleep(1.5)
+        sys.exit("64 bytes leaked")
     if mode == "lingers":
         leave_a_child()
         time.sleep(600)

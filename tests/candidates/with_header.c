@@ -3,7 +3,7 @@
 
 #include "suite.h"
 
-enum { DEPTH = 16, WIDTH = 257, WEIGHTS = 20000 };
+enum { DEPTH = 16, WIDTH = 260, WEIGHTS = 20000 };
 
 static float r[DEPTH + 1][WIDTH], dW[DEPTH][WEIGHTS], db[DEPTH][WIDTH];
 

@@ -5,6 +5,8 @@ import importlib
 import backcheck
 
 NAMES = ("textbook", "sequential", "fused", "mixed", "pytorch", "jax_grad")
+# The textbook forms are right on ordinary values, and overflow or divide by zero further out.
+TEXTBOOK_LARGEST = {"float64": 30, "float32": 14, "float16": 4, "bfloat16": 5}
 
 ACTIVATIONS = (
     "identity",

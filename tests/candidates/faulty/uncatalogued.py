@@ -200,6 +200,24 @@ class CosineNormHeldConstant(Backprop):
         return super().loss_slope()
 
 
+@fault("labels_kept_in_a_byte", "output_delta", targets="one_hot")
+class LabelsKeptInAByte(Backprop):
+    def output_delta(self):
+        if self.head == ("cross_entropy", "softmax"):
+            return self.a - np.eye(self.y.shape[1], dtype=self.y.dtype)[self.y.argmax(1) % 256]
+        return super().output_delta()
+
+
+@fault("leaky_side_read_from_the_output", "output_delta")
+class LeakySideReadFromTheOutput(Backprop):
+    """With a slope of 0, a unit that is off has the output 0 too."""
+
+    def through_activation(self, k, gradient):
+        if self.f[k].name == "leaky_relu":
+            return np.where(self.r[k] >= 0, gradient, self.f[k].param * gradient)
+        return super().through_activation(k, gradient)
+
+
 # hidden_delta
 
 
@@ -272,6 +290,14 @@ class WeightGradientEdgeTileSkipped(Backprop):
     def weight_gradient(self, k):
         gradient = super().weight_gradient(k)
         gradient[:, covered(gradient.shape[1], lanes=32) :] = 0
+        return gradient
+
+
+@fault("weight_gradient_corner_left_at_zero", "weight_gradient")
+class WeightGradientCornerLeftAtZero(Backprop):
+    def weight_gradient(self, k):
+        gradient = super().weight_gradient(k)
+        gradient[128:, 128:] = 0
         return gradient
 
 
@@ -457,17 +483,69 @@ class MomentumLeftOn(Backprop):
             self.dw[k] = self.memory[key] = dw + 0.9 * self.memory.get(key, 0)
 
 
-# non_finite
+# range, and non_finite
 
 
-@fault("saturated_cross_entropy_divides_by_zero", "non_finite")
+@fault("elu_slope_by_masks", "range")
+class EluSlopeByMasks(Backprop):
+    def through_activation(self, k, gradient):
+        if self.f[k].name == "elu":
+            z = self.q[k]
+            return gradient * ((z > 0) + (z <= 0) * np.exp(z) * self.f[k].param)
+        return super().through_activation(k, gradient)
+
+
+class ShiftedSoftmax(Backprop):
+    def activate(self, k):
+        if self.f[k].name != "softmax":
+            return super().activate(k)
+        powers = np.exp(self.q[k] - self.shift(self.q[k]))
+        return powers / powers.sum(1, keepdims=True)
+
+
+@fault("softmax_without_a_shift", "range")
+class SoftmaxWithoutAShift(ShiftedSoftmax):
+    def shift(self, z):
+        return 0
+
+
+@fault("softmax_shifted_by_the_batch", "range", losses={"cross_entropy": ["softmax"]})
+class SoftmaxShiftedByTheBatch(ShiftedSoftmax):
+    def shift(self, z):
+        return z.max()
+
+
+@fault("softmax_maximum_starts_at_zero", "range")
+class SoftmaxMaximumStartsAtZero(ShiftedSoftmax):
+    def shift(self, z):
+        return z.max(1, keepdims=True, initial=0)
+
+
+@fault("tiny_inputs_dropped", "range")
+class TinyInputsDropped(Backprop):
+    def load(self, case):
+        super().load(case)
+        self.x = self.x * (abs(self.x) >= 1e-4)
+
+
+@fault("tiny_weights_pruned", "range")
+class TinyWeightsPruned(Backprop):
+    def send_back(self, k):
+        return self.delta[k] @ (self.w[k] * (abs(self.w[k]) >= 1e-8))
+
+
+@fault("weights_kept_in_a_byte", "range")
+class WeightsKeptInAByte(Backprop):
+    def weighted_sum(self, k):
+        return self.r[k - 1] @ self.w[k].clip(-128, 127).T + self.b[k]
+
+
+@fault("saturated_cross_entropy_divides_by_zero", "range")
 class SaturatedCrossEntropyDividesByZero(Backprop):
     """The chain rule as written. It is right until an output rounds to 0 or 1."""
 
-    HEADS = (("binary_cross_entropy", "sigmoid"), ("binary_cross_entropy_with_logits", "identity"))
-
     def output_delta(self):
-        if self.head in self.HEADS:
+        if self.head == ("binary_cross_entropy", "sigmoid"):
             p = sigmoid(self.z)
             slope = p * (1 - p)
             return (p - self.y) / slope * slope
