@@ -315,3 +315,8 @@ def test_a_layer_whose_gradient_is_exactly_zero_is_judged():
     right = backcheck.reference(case)
     assert verdict(case, right) == "pass"
     assert verdict(case, replace(right, biases=[[1e-30], right.biases[1]])) == "fail"
+
+
+@pytest.mark.parametrize("name", ["weight_gradient_corner_left_at_zero", "labels_kept_in_a_byte"])
+def test_rare_sizes_are_met_on_purpose(name):
+    assert all(is_caught(faulty.make(name), seed) for seed in range(10))
