@@ -153,4 +153,5 @@ class Envelope:
         noise, g = gradient.noise, gradient.value
         size = abs(np.asarray(before, float)) / rate + abs(g)
         shares = noise.sum_u2 / noise.u2 * (len(self.case.x) - 1)
-        return gradient.roughened(size * (1 + shares) ** 0.5 + abs(g)).stored(size)
+        flushed = noise.tiny / rate / noise.u * len(self.case.x) ** 0.5 * (g != 0)  # rate · g
+        return gradient.roughened(size * (1 + shares) ** 0.5 + abs(g) + flushed).stored(size, rate)

@@ -150,7 +150,14 @@ class Probes(Variances):
     def biased(self, value: Array, error: Array, biases: Array, n: int) -> Array:
         # The sum is rounded before the bias is added, or else carries it through every addition.
         carried = (self.sum_u2 * (n - 1) + self.input_u2) * np.square(biases, dtype=float)
-        return error + self._draw(value, self.u2 * value * value + carried)
+        error = error + self._draw(value, self.u2 * value * value + carried)
+        if len(value) > 8:
+            # Samples that differ by less than a rounding all round to one number. The error is
+            # then their deviation itself, which follows the inputs and does not average out.
+            deviation, spread = value - value.mean(axis=0), self.u * abs(value)
+            lost = np.clip(deviation, -spread, spread) * (deviation.std(axis=0) < spread)
+            error += lost * np.copysign(0.5, self.random.random((self.count, 1, 1)) - 0.5)
+        return error
 
     def column_sums(self, a: Array, a_error: Any, total: Array) -> Array:
         return self.dot(np.ones((1, len(a))), None, a, a_error, total)

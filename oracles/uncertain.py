@@ -84,16 +84,22 @@ class Uncertain:
     def roughened(self, units: Any) -> "Uncertain":
         return self.then(self.value, units + 0 * self.value, (self, None))
 
-    def stored(self, size: Array | None = None) -> "Uncertain":
-        """As a result. If the dtype is coarser than the steps, it may be one place off."""
-        if not self.noise.precision.rounds_results:
+    def stored(self, size: Array | None = None, scale: float = 1) -> "Uncertain":
+        """As a result, which is `scale` times this number, or else of the given `size`.
+
+        A coarser dtype may put it one place off, and declared digits may be decimal places.
+        """
+        precision = self.noise.precision
+        if not (precision.rounds_results or precision.digits):
             return self
-        dtype = FORMATS[self.noise.precision.dtype]
         size = abs(self.value) if size is None else size
-        place = 2 * dtype.u * size + np.where(size < dtype.tiny, size, 0)
-        return Uncertain(
-            self.noise, self.value, self.error, place + (0 if self.slack is None else self.slack)
+        slack = np.full(size.shape, precision.epsilon / scale) + (
+            0 if self.slack is None else self.slack
         )
+        if precision.rounds_results:
+            dtype = FORMATS[precision.dtype]
+            slack += 2 * dtype.u * size + np.where(size < dtype.tiny, size, 0)
+        return Uncertain(self.noise, self.value, self.error, slack)
 
     def underflowing(self, size: Any, where: Array) -> "Uncertain":
         """It may be a sum of terms of up to `size`, of which any too small one is flushed."""

@@ -20,8 +20,9 @@ from backcheck.properties.evidence import NOTHING, Avoid, Evidence
 from backcheck.properties.faults import Fault, Needs
 from backcheck.properties.locate import GRADIENTS, Symptom, symptoms
 from backcheck.properties.mistakes import NOT_CLEARED
-from backcheck.properties.onset import onset, tamed
-from backcheck.properties.ranges import LARGE_VALUES, in_range, is_ordinary, scope_of
+from backcheck.properties.onset import may_be_range, onset, tamed
+from backcheck.properties.ranges import LARGE_VALUES, in_range, scope_of
+from backcheck.properties.rounding import as_bad
 from backcheck.properties.shrink import shrink
 from backcheck.properties.trials import Examiner, Trial, judged
 
@@ -53,9 +54,9 @@ def diagnose(
     search = _Search(trial, symptom, examiner, known)
     small = shrink(trial, search.shows, examiner)
     calm = None
-    if tame and symptom.equation != "timeout" and not is_ordinary(small.envelope):
-        calm = tamed(small.case, examiner)
-    if calm and calm.failed:
+    if tame and may_be_range(small):
+        calm = tamed(small, examiner)
+    if calm and as_bad(calm, small):
         new = new_symptoms(calm, known)
         return diagnose(calm, new[0], examiner, known, tame=False) if new else None
     symptom = next(each for each in symptoms(small) if each.family == search.family)
@@ -67,7 +68,7 @@ def diagnose(
         examiner.declaration.depth.low < fault.needs.depth,
     )
     fault.conditions = [*_functions_and_depth(fault), *sizes]
-    if calm and calm.passed:
+    if calm and calm.answer:
         return replace(
             fault, equation="range", layer=None, family="range", onset=onset(small, examiner)
         )
@@ -79,7 +80,19 @@ def diagnose(
         evidence = Evidence(small, symptom, examiner)
         fault.names, fault.convention = naming.names(evidence), convention(evidence)
         _refine(fault, search)
+        if not fault.names and fault.needs_size and _has_narrow_sums(small):
+            dtype = small.case.dtype
+            fault.remarks.append(
+                f'If your sums are kept in {dtype}, declare accumulate="{dtype}".'
+                " A real mistake of this size in a long sum would then pass too."
+            )
     return fault
+
+
+def _has_narrow_sums(trial: Trial) -> bool:
+    precision = trial.envelope.precision
+    narrow = replace(precision, accumulate=precision.dtype)
+    return narrow != precision and judged(Envelope(trial.case, narrow), trial.answer).passed
 
 
 def new_symptoms(trial: Trial, known: Sequence[Fault]) -> list[Symptom]:

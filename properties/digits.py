@@ -5,22 +5,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
-from backcheck.properties.build import build
+from backcheck.oracles.precision import COMPUTE
+from backcheck.properties.build import Recipe, build
 from backcheck.properties.compare import relative_error
+from backcheck.properties.declare import declare
 from backcheck.properties.faults import Fault, Needs
 from backcheck.properties.plan import plan
-from backcheck.properties.rounding import accepts
+from backcheck.properties.rounding import FEWEST, MARGIN, accepts, is_slight
 from backcheck.properties.trials import Budget, Examiner, Trial
-
-FEWEST = 5  # digits. An error in the fourth is no longer slight.
-_MARGIN = 0.5  # of a digit, so that the declaration holds for other seeds too
 
 
 def right_digits(trial: Trial, most: int = 15) -> int | None:
     """The most digits that accept the answer with room to spare."""
-    if not accepts(trial, FEWEST + _MARGIN):
+    if not is_slight(trial):
         return None
-    return next(n for n in range(most, FEWEST - 1, -1) if accepts(trial, n + _MARGIN))
+    return next(n for n in range(most, FEWEST - 1, -1) if accepts(trial, n + MARGIN))
 
 
 def _shown_digits(trial: Trial) -> int:
@@ -45,10 +44,42 @@ def confirmed_digits(
         if envelope is None or any(f.needs.met_by(Needs.of(envelope.case)) for f in others):
             continue
         trial = examiner.trial(envelope)
-        if not (trial and trial.answer) or accepts(trial, digits + _MARGIN):
+        if not (trial and trial.answer) or accepts(trial, digits + MARGIN):
             continue
         if fewer := right_digits(trial, digits):
             digits = fewer
         elif not recipe.level:  # on large values, it is a fault of range
             return None
     return digits
+
+
+def confirmed_format(
+    named: str, others: Sequence[Fault], examiner: Examiner, seed: int
+) -> str | None:
+    """The format under which a run passes: the named one, or one easily taken for it."""
+    declared = examiner.declaration
+    for compute in dict.fromkeys(
+        [named, *(["tf32", "float16", "bfloat16"] * (named != "float32"))]
+    ):
+        if COMPUTE[compute].u <= declared.precision.u:
+            continue
+        declaration = declare(declared.given | {"compute": compute})
+        budget = Budget(examiner, 200, 5)
+        for recipe in islice(plan(declaration, seed), 200):
+            envelope = None if budget.spent else build(recipe, declaration)
+            if envelope is None or any(f.needs.met_by(Needs.of(envelope.case)) for f in others):
+                continue
+            if (
+                (trial := examiner.trial(envelope))
+                and trial.wrong
+                and not _is_other_trouble(trial, recipe, compute)
+            ):
+                break
+        else:
+            return compute
+    return None
+
+
+def _is_other_trouble(trial: Trial, recipe: Recipe, compute: str) -> bool:
+    """On large values any code may overflow. On tiny ones, float16 shows that it is no TF32."""
+    return bool(recipe.level) and not (recipe.style == "scaled" and compute != "float16")

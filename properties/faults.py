@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from backcheck.impl.case import Case
@@ -9,6 +10,7 @@ from backcheck.properties.conventions import Convention
 from backcheck.properties.locate import EQUATIONS, GRADIENTS, Symptom
 from backcheck.properties.naming import Name
 from backcheck.properties.ranges import Scope, has_tiny, in_range
+from backcheck.properties.rounding import is_slight
 from backcheck.properties.trials import Trial
 
 
@@ -57,6 +59,10 @@ class Fault:
     largest: float | None = None  # the declaration that accepts a fault of large values
     digits: int | None = None  # and the one that accepts a slight fault
 
+    @cached_property
+    def slight(self) -> bool:
+        return not self.names and is_slight(self.trial)
+
     @property
     def mistake(self) -> str | None:
         return self.names[0].mistake.id if self.names else None
@@ -69,9 +75,13 @@ class Fault:
     def accounts_for(self, trial: Trial, symptom: Symptom) -> bool:
         if self.needs.met_by(Needs.of(trial.case)):
             large = not in_range(trial.envelope, Scope(trial.envelope.precision, math.inf))
+            if self.onset and self.onset.large:
+                return large or symptom.family == "non_finite"
             if self.onset:
-                return large if self.onset.large else has_tiny(trial.case)
-            if large or symptom.family in self._spills(trial):  # any mistake may overflow
+                return has_tiny(trial.case)
+            if large:  # any mistake may overflow, but a slight one hides nothing gross
+                return not self.slight or is_slight(trial)
+            if symptom.family in self._spills(trial):
                 return True
         if not self.names:
             return False
@@ -90,5 +100,5 @@ class Fault:
     def covers(self, other: "Fault") -> bool:
         """Whether `other` is this fault again, met where it could not be named or shrunk."""
         if other.onset and not self.onset:
-            return self.needs.met_by(other.needs)
+            return self.needs.met_by(other.needs) and (other.slight or not self.slight)
         return not other.names and self.accounts_for(other.trial, Symptom(other.family))

@@ -7,6 +7,7 @@ from backcheck.properties.build import Recipe, build, fitted
 from backcheck.properties.coverage import HIDDEN, LOSS, OUTPUT, Coverage, Role, roles_of
 from backcheck.properties.edits import FAULTY, company_cost, plainest
 from backcheck.properties.faults import Fault
+from backcheck.properties.ranges import WITHOUT_EXP
 from backcheck.properties.trials import Examiner, Trial
 
 # The places of the functions that each equation holds.
@@ -17,6 +18,7 @@ _PLACES = {
     "hidden_delta": {HIDDEN},
     **{key: {HIDDEN, OUTPUT, LOSS} for key in ("crash", "non_finite", "range")},
 }
+_CARRIERS = {*WITHOUT_EXP, "half_squared_error", "squared_error"}
 
 
 def verdicts(
@@ -64,10 +66,13 @@ def _places(fault: Fault) -> set[str]:
 
 def _blamed(fault: Fault) -> set[str]:
     """The functions that the fault needs, or else those in the equation that broke."""
-    if needed := set(fault.needs.functions):
-        return needed - {"identity"} or needed
+    if fault.mistake == "lower_precision" or (fault.remarks and "accumulate" in fault.remarks[-1]):
+        return set()
     held = {role.name for role in roles_of(fault.trial.case) if role.place in _places(fault)}
-    return held & fault.suspects if fault.needs_size else held - {"identity"}
+    names = set(fault.needs.functions or (held & fault.suspects if fault.needs_size else held))
+    if fault.onset or (fault.slight and names):  # the plain ones only carry values to the rest
+        return (names | fault.suspects) - _CARRIERS or set(fault.needs.functions) - {"identity"}
+    return names - {"identity"} or set(fault.needs.functions)
 
 
 def _isolated(

@@ -83,6 +83,12 @@ def put_on_kinks(
     """
     kinks = list(rng.permutation(kink_points(f)))
     beside = [z + side * _hair(z, declaration.precision) for z in kinks for side in (1, -1)]
+    if f.function.name in ("relu", "leaky_relu", "relu6"):  # these round nothing near 0
+        beside.append(
+            max(
+                1e-30, 4 * declaration.precision.narrowest.tiny, 64 * declaration.precision.absolute
+            )
+        )
     points = [*kinks, *rng.permutation(beside)] or [0.0]
     if f.function.coupled or (L and L.function.name == "cross_entropy_with_logits"):
         points = [_TIE, _TIE]

@@ -1,5 +1,6 @@
 """Giving a fault its name, only when the mistake reproduces the candidate's numbers."""
 
+import math
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import partial
@@ -103,6 +104,8 @@ def _lower_precision(evidence: Evidence) -> list[Name]:
     for compute in ("float32", "float16", "tf32", "bfloat16"):
         if COMPUTE[compute].u <= declared.u:
             continue
+        if all(accepts(trial, math.log10(1500 / COMPUTE[compute].u)) for trial in trials):
+            return []  # far too good for this format
         # TF32 is as coarse as float16, but its results keep all of a float32's bits.
         stored = compute in FORMATS and _fit_in(compute, trials)
         if compute == "float16" and not stored:
@@ -140,7 +143,7 @@ def _is_rounding(evidence: Evidence, dtype: str) -> bool:
     """
     trials = [*evidence.alike, *evidence.others]
     wrong = [part in trial.wrong for trial in trials for part in trial.answer if part.layer]
-    if np.mean(wrong) < 0.8:
+    if np.mean(wrong) < 0.4:
         return False
     pairs = [(trial, evidence.nudged(trial, 4 * COMPUTE[dtype].u)) for trial in evidence.alike]
     errors = [[_errors(a), _errors(b)] for a, b in pairs if b and b.answer]

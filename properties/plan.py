@@ -169,7 +169,7 @@ def _special(dealer: _Dealer, special: Special, declaration: Declaration) -> Rec
     sizes = [rng.randint(*_ROOMY.get(style, (5, 7))) for _ in range(len(hidden) + 2)]
     if style == "labels":  # a label of one byte ends at 255
         sizes[-1] = 260
-    soft = style != "labels" and rng.random() < 0.3
+    soft = style != "labels" and dealer.deal(("soft", style), [False, False, True])
     return Recipe(tuple(sizes), rng.randint(2, 4), (*hidden, output), L, (), style, soft)
 
 

@@ -19,7 +19,7 @@ from backcheck.oracles.precision import Precision
 ORDINARY, LARGE_VALUES, EXTREME = range(3)
 TINY = 1e-3  # an input or a weight below this is not ordinary
 
-_WITHOUT_EXP = {"identity", "relu", "leaky_relu", "relu6", "hard_tanh", "hard_sigmoid", "softsign"}
+WITHOUT_EXP = {"identity", "relu", "leaky_relu", "relu6", "hard_tanh", "hard_sigmoid", "softsign"}
 _BINARY = {"binary_cross_entropy", "binary_cross_entropy_with_logits"}
 UNFUSED = {"binary_cross_entropy", "cross_entropy", "poisson"}  # take the logarithm of an output
 _LOGARITHMIC = {*_BINARY, *UNFUSED, "cross_entropy_with_logits"}
@@ -80,7 +80,7 @@ def _ordinary_limits(
         limit = min(scope.largest, max(0.25, (min(gap, unfused) if loss in _BINARY else gap) / 2))
     elif loss in _LOGARITHMIC:
         limit = unfused
-    elif activation in _WITHOUT_EXP and (loss is None or loss in LOSSES):  # a formula may have one
+    elif activation in WITHOUT_EXP and (loss is None or loss in LOSSES):  # a formula may have one
         limit = scope.limit
     return -limit, min(limit, 2.0 if precision.half else 3.0) if activation == "exp" else limit
 

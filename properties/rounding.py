@@ -8,10 +8,22 @@ import numpy as np
 from backcheck.oracles.envelope import Envelope
 from backcheck.properties.trials import Trial, judged
 
+FEWEST = 5  # digits. An error in the fourth is no longer slight.
+MARGIN = 0.5  # of a digit, so that a declaration holds for other seeds too
+
 
 def accepts(trial: Trial, digits: float) -> bool:
     precision = replace(trial.envelope.precision, digits=digits)
     return bool(trial.answer) and judged(Envelope(trial.case, precision), trial.answer).passed
+
+
+def is_slight(trial: Trial) -> bool:
+    return accepts(trial, FEWEST + MARGIN)
+
+
+def as_bad(trial: Trial | None, other: Trial) -> bool:
+    """Whether the trial fails, and grossly if the other does."""
+    return bool(trial and trial.failed and (not is_slight(trial) or is_slight(other)))
 
 
 def printed_digits(trials: Sequence[Trial]) -> int:

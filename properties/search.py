@@ -12,7 +12,7 @@ from backcheck.properties.build import LARGE, Recipe, build
 from backcheck.properties.coverage import Coverage
 from backcheck.properties.declaration import Declaration
 from backcheck.properties.diagnose import confirmed, diagnose, diagnose_state, name_apart
-from backcheck.properties.digits import confirmed_digits, right_digits
+from backcheck.properties.digits import confirmed_digits, confirmed_format, right_digits
 from backcheck.properties.faults import Fault, Needs
 from backcheck.properties.locate import symptoms
 from backcheck.properties.onset import accepted_largest
@@ -153,13 +153,25 @@ class Search:
                 fault.largest = largest
         return faults
 
+    def _with_format_confirmed(self, named: Fault, faults: list[Fault], seed: int) -> list[Fault]:
+        [name] = named.names
+        others = [fault for fault in faults if fault.names and fault is not named]
+        compute = confirmed_format(name.detail, others, self.examiner, seed)
+        if compute is None:
+            named.names = []
+            return faults
+        named.names = [name._replace(detail=compute, stored=name.stored and compute == name.detail)]
+        self.diagnosed = [fault for fault in self.diagnosed if fault.names]
+        return [fault for fault in faults if fault.names]
+
     def _with_slight_ones_together(self, faults: list[Fault], seed: int) -> list[Fault]:
         for named in [fault for fault in faults if fault.mistake == "lower_precision"]:
-            faults = [f for f in faults if f.names or not named.names[0].explains(f.trial)]
+            faults = self._with_format_confirmed(named, faults, seed)
         numeric = [f for f in faults if not (f.names or f.convention or f.onset)]
         slight = [fault for fault in numeric if right_digits(fault.trial)]
         others = [fault for fault in faults if fault not in slight]
-        if not slight or not (digits := confirmed_digits(slight, others, self.examiner, seed)):
+        gross = [fault for fault in others if not fault.onset]
+        if not slight or not (digits := confirmed_digits(slight, gross, self.examiner, seed)):
             return faults
         for fault in self.diagnosed:
             fault.digits = digits if not fault.names and right_digits(fault.trial) else None

@@ -47,6 +47,8 @@ def draw_targets(
     far = 1.0
     if style == "far" or (style == "scaled" and precision.half):  # or a tiny gradient is flushed
         far = 12.0 if precision.half else 10 ** rng.uniform(1.2, 3.3)
+    elif style == "scaled" and soft:  # with large weights, these give the largest deltas
+        far = scope.largest
     if declaration.bounded:
         far = min(far, scope.largest / 8)
     if kind == "counts":

@@ -82,6 +82,7 @@ def declared(backprop, **keys):
         (NarrowMean, (7, 8)),
         (printing("%.15g"), (14, 15)),
         (printing("%g"), (5, 6)),
+        (printing("%f"), (5, 6)),
     ],
 )
 def test_a_slight_fault_is_reported_once_with_the_declaration_that_accepts_it(backprop, digits):
@@ -96,7 +97,12 @@ def test_a_slight_fault_is_reported_once_with_the_declaration_that_accepts_it(ba
 
 
 @pytest.mark.parametrize(
-    "cut, compute", [(truncated, "tf32"), (lambda array: rounded(array, "bfloat16"), "bfloat16")]
+    "cut, compute",
+    [
+        (truncated, "tf32"),
+        (lambda array: rounded(array, "bfloat16"), "bfloat16"),
+        (lambda array: rounded(array, "float16").astype("f"), "float16"),
+    ],
 )
 def test_narrow_products_are_named_and_can_be_declared(cut, compute):
     report = checked(declared(tensor_cores(cut), dtype="float32"))
@@ -149,3 +155,10 @@ def test_a_failure_states_its_size(error):
 def test_a_fault_that_is_large_somewhere_gets_no_advice_to_accept_it():
     keys = {"activations": ["sigmoid"], "losses": ["squared_error"]}
     assert "compute" not in message(checked(faulty.make("sigmoid_argument_clamped", **keys)))
+
+
+def test_sums_in_16_bits_are_pointed_out():
+    keys = {"activations": ["identity"], "losses": ["squared_error"], "accumulate": None}
+    assert 'accumulate="bfloat16"' in message(
+        checked(correct.make("sequential", "bfloat16", **keys))
+    )

@@ -320,3 +320,10 @@ def test_a_layer_whose_gradient_is_exactly_zero_is_judged():
 @pytest.mark.parametrize("name", ["weight_gradient_corner_left_at_zero", "labels_kept_in_a_byte"])
 def test_rare_sizes_are_met_on_purpose(name):
     assert all(is_caught(faulty.make(name), seed) for seed in range(10))
+
+
+def test_samples_closer_than_a_rounding_round_alike():
+    x = np.random.default_rng(0).normal(size=(4000, 1))
+    layers = [Layer([[0.01]], [19], "identity")]
+    case = Case(layers, "half_squared_error", x, 0 * x + 19, dtype="bfloat16")
+    assert verdict(case, correct.make("mixed", "bfloat16")(case)) != "fail"

@@ -40,7 +40,7 @@ _OPENINGS = {
     "batch": "Each sample alone is right, but not the batch.",
     "penalty": "The gradients are right only when l2 is 0.",
 }
-_SLIGHT = 1e-3  # an epsilon may do more than this to an output near 0
+_SLIGHT = 1e-3
 _ROWS, _LOG_LINES, _SPELT_OUT = 4, 10, 40
 
 
@@ -83,7 +83,7 @@ def _opening(fault: Fault, size: float | None) -> Iterator[str]:
         yield plain(fault.trial.broken.what[:500])
     elif fault.onset:
         return
-    elif fault.digits and size and size < _SLIGHT:
+    elif fault.digits and size and size < 10.0 ** (2 - fault.digits):
         yield f"Your results are right to about {fault.digits} digits, and no further."
         return
     elif not fault.names or fault.equation == "state":

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .activations import SELU_SCALE, Activation, between, sigmoid, softmax
+from .activations import SELU_SCALE, Activation, between, gelu_logit, sigmoid, softmax
 from .backprop import EVERYTHING, INPUT_GRADIENT, LOSS, OUTPUTS, VALUES, Backprop, registrar
 from .losses import norm
 
@@ -115,7 +115,7 @@ class SmallErrorsSkipped(Backprop):
 )
 class ReluGateHasAnEpsilon(Backprop):
     def through_activation(self, k, gradient):
-        shut = (self.f[k].name == "relu") & (self.q[k] < 1e-4)
+        shut = (self.f[k].name == "relu") & (self.q[k] < 1e-12)
         return super().through_activation(k, gradient) * ~shut
 
 
@@ -519,6 +519,16 @@ class SoftmaxShiftedByTheBatch(ShiftedSoftmax):
 class SoftmaxMaximumStartsAtZero(ShiftedSoftmax):
     def shift(self, z):
         return z.max(1, keepdims=True, initial=0)
+
+
+@fault("gelu_slope_by_exponentials", "range")
+class GeluSlopeByExponentials(Backprop):
+    """The gate is cubic, so this overflows at arguments that are ordinary for other functions."""
+
+    def through_activation(self, k, gradient):
+        if self.f[k].name == "gelu_tanh":
+            gradient = gradient + 0 * np.exp(gelu_logit(self.q[k]))
+        return super().through_activation(k, gradient)
 
 
 @fault("tiny_inputs_dropped", "range")
