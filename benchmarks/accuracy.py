@@ -86,7 +86,7 @@ def peers_of(dtype):
     trials = (
         trial
         for trial in planned_trials(candidate, seed=FIRST)
-        if trial.case.parameters <= PEER_PARAMETERS and trial.envelope.quick.delta[1].slack is None
+        if trial.case.parameters <= PEER_PARAMETERS and not trial.envelope.on_kink
     )
     cases, cells = [trial.case for trial in islice(trials, PEER_CASES)], {}
     for name, passes in {**PEERS, "backcheck": verify}.items():

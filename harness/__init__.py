@@ -5,15 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from backcheck import properties
-    from backcheck.api import check, features, verify
+    from backcheck.api import check, features
     from backcheck.candidates import candidate
     from backcheck.flat import flatten, unflatten
-    from backcheck.impl.bridge import reference
-    from backcheck.impl.case import Case, Layer, Result
-    from backcheck.impl.misuse import Misuse
+    from backcheck.impl.network.bridge import reference
+    from backcheck.impl.network.case import Case, Layer
+    from backcheck.impl.reading.misuse import Misuse
+    from backcheck.impl.result import Result
     from backcheck.kernels import kernel
-    from backcheck.properties.answers import Unsupported
-    from backcheck.report import Failure, Report
+    from backcheck.printable import Failure, Report
+    from backcheck.properties.engine.answers import Unsupported
+    from backcheck.verifying import verify
 
 __all__ = [
     "Case",
@@ -36,15 +38,17 @@ __all__ = [
 
 # Loaded on first use, so that `--help` and the pytest plugin do not wait for NumPy.
 _HOMES = {
-    "api": ("check", "features", "verify"),
+    "api": ("check", "features"),
     "candidates": ("candidate",),
     "flat": ("flatten", "unflatten"),
-    "impl.bridge": ("reference",),
-    "impl.case": ("Case", "Layer", "Result"),
-    "impl.misuse": ("Misuse",),
+    "impl.network.bridge": ("reference",),
+    "impl.network.case": ("Case", "Layer"),
+    "impl.reading.misuse": ("Misuse",),
+    "impl.result": ("Result",),
     "kernels": ("kernel",),
-    "properties.answers": ("Unsupported",),
-    "report": ("Failure", "Report"),
+    "printable": ("Failure", "Report"),
+    "properties.engine.answers": ("Unsupported",),
+    "verifying": ("verify",),
 }
 
 

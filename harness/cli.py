@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from backcheck.impl.misuse import Misuse, one_of
-from backcheck.views.text import plain
+from backcheck.impl.reading.misuse import Misuse, one_of
+from backcheck.impl.words import plain
 
 if TYPE_CHECKING:
     from backcheck.runners.process import Process
@@ -28,7 +28,7 @@ class _TakesProgram(click.Command):
         try:
             return super().parse_args(ctx, args[:at])
         except click.UsageError as error:
-            hint = "; a program goes after --" * ("extra argument" in error.message)
+            hint = "; a program goes after --" if "extra argument" in error.message else ""
             raise Misuse(error.format_message() + hint) from None
 
 
@@ -267,7 +267,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         _refuse(str(error))
     except click.ClickException as error:
         message = error.format_message()
-        _refuse(message + " Try backcheck --help." * (message == "Missing command."))
+        _refuse(f"{message} Try backcheck --help." if message == "Missing command." else message)
     except MemoryError:
         _refuse("out of memory, so there is no verdict. Try smaller --sizes or --batch")
     except Exception:  # Python would exit with 1, which says that the candidate is wrong

@@ -1,41 +1,38 @@
 """What the commands do. Each gives its exit code."""
 
-import shlex
 import time
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from backcheck.files import suite as suites
-from backcheck.files.baseline import Baseline, changed_bits
+from backcheck import repeat
 from backcheck.files.c_header import write_header
 from backcheck.files.overwriting import check_outputs
-from backcheck.files.suite import Suite
+from backcheck.files.stored import BASELINE, SUITE, row_writer
 from backcheck.files.writing import write
-from backcheck.impl.case import Case
-from backcheck.impl.documents import parsed
-from backcheck.impl.misuse import Misuse, within
-from backcheck.oracles.envelope import Envelope
+from backcheck.impl.network.case import Case
+from backcheck.impl.reading.documents import parsed
+from backcheck.impl.reading.misuse import Misuse, within
+from backcheck.impl.words import count, outside, plain
 from backcheck.oracles.finite_differences import Abstain, finite_differences
 from backcheck.oracles.frameworks import frameworks
-from backcheck.oracles.precision import Precision
-from backcheck.properties.answers import Answer, Broken, Unsupported, read
-from backcheck.properties.build import build
-from backcheck.properties.declare import everything
-from backcheck.properties.trials import Examiner, Trial
-from backcheck.report import Report
+from backcheck.oracles.network.envelope import NetworkEnvelope
+from backcheck.oracles.rounding.envelope import Answer
+from backcheck.oracles.rounding.precision import Precision
+from backcheck.printable import Report
+from backcheck.properties.engine.answers import Broken, Unsupported
+from backcheck.properties.engine.trials import Examiner, Trial
+from backcheck.properties.networks.answers import read
+from backcheck.properties.networks.family import Networks
+from backcheck.properties.networks.keys import everything
+from backcheck.replay import suite as suites
+from backcheck.replay.baseline import Baseline, changed_bits
+from backcheck.replay.suite import Suite
 from backcheck.run import Options, planned, run
 from backcheck.runners.process import Process
 from backcheck.views.console import publish, show
-from backcheck.views.text import count, outside, plain
-from backcheck.views.worked import worked
-
-# The options that a command which repeats a run must give again.
-_REPEATED = (
-    *("cases", "sizes", "batch", "extreme", "shard"),
-    *("suite", "baseline", "timeout", "corpus", "no_corpus"),
-)
+from backcheck.views.networks.worked import worked
 
 
 def check(
@@ -81,21 +78,24 @@ def _options(given: dict[str, Any], **more: Any) -> Options:
 
 
 def _run(process: Process, target: str | None, options: Options, given: dict[str, Any]) -> Report:
-    report, reached = run(process.name, process.ask, process.declaration, options, process.finish)
-    words = ["backcheck", "check", *[target] * bool(target), "--seed", str(options.seed)]
-    values = given | {
+    report, reached = run(process.name, process.ask, process.family, options, process.finish)
+    repeated = {
+        "seed": options.seed,
         "cases": reached if options.seconds else given["cases"],
         "sizes": given["sizes"] and ",".join(map(str, given["sizes"])),
+        "batch": given["batch"],
+        "extreme": given["extreme"],
         "shard": options.shard and "/".join(map(str, options.shard)),
-        "corpus": options.corpus != ".backcheck" and options.corpus,
+        "suite": given.get("suite"),
+        "baseline": given.get("baseline"),
         "timeout": process.patience.given and f"{process.patience.given:g}",
+        "corpus": None if options.corpus == ".backcheck" else options.corpus,
+        "no_corpus": given.get("no_corpus"),
     }
-    for key in _REPEATED:
-        if value := values.get(key):
-            words += [f"--{key.replace('_', '-')}", *[str(value)] * (value is not True)]
-    report.repeat = shlex.join(
-        map(str, words if target else [*words, "--", *process.child.command])
-    )
+    if target:
+        report.repeat = repeat.in_shell(["backcheck", "check", target], repeated)
+    else:
+        report.repeat = repeat.in_shell(["backcheck", "check"], repeated, process.child.command)
     return report
 
 
@@ -109,13 +109,13 @@ def record(
     check_outputs({"baseline": output, "JSON report": json})
     options, steady = _options(given), True
 
-    def keep(trial: Trial) -> None:
+    def keep(trial: Trial[Any]) -> None:
         nonlocal steady
         if trial.passed:
             add(trial.case, trial.answer)
             steady = steady and _repeats(process, trial)
 
-    with suppress(_NotRecorded), Baseline.writer(output, process.declaration, options.seed) as add:
+    with suppress(_NotRecorded), row_writer(output, BASELINE, process.family, options.seed) as add:
         report = _run(process, target, replace(options, observe=keep), given)
         if not steady:
             report.doubts.append("Its bits change from call to call, so no baseline could hold.")
@@ -126,7 +126,7 @@ def record(
     return publish(report, json)
 
 
-def _repeats(process: Process, trial: Trial) -> bool:
+def _repeats(process: Process, trial: Trial[Any]) -> bool:
     try:
         again = process.ask(trial.case)
     except (Broken, Unsupported):
@@ -156,21 +156,21 @@ def export(
     keys |= {
         key: given[key].replace(",", " ").split() for key in ("activations", "losses") if given[key]
     }
-    declaration = everything((process.declaration.given if process else {}) | keys)
-    declaration = declaration.narrowed(given["sizes"], given["batch"])
-    options = _options(given)
+    declared = everything((process.family.declaration.given if process else {}) | keys)
+    family, options = Networks(declared).narrowed(given["sizes"], given["batch"]), _options(given)
 
-    rows = suites.rows(
-        (build(recipe, declaration) for recipe in planned(declaration, options)), declaration.bias
-    )
+    rows = suites.rows(family, planned(family, options))
     if (first := next(rows, None)) is None:
         show(["INCONCLUSIVE  No case could tell a gradient from zero, so nothing was written."])
         return 3
     if as_header:
         written = write_header(output, chain([first], rows), options.seed)
     else:
-        with Suite.writer(output, declaration, options.seed) as add:
-            written = sum(add(*row) is None for row in chain([first], rows))
+        with row_writer(output, SUITE, family, options.seed) as add:
+            written = 0
+            for case, bands in chain([first], rows):
+                add(case, *bands)
+                written += 1
     show(
         [f"Wrote {count(written, 'case')} to {plain(output)}, from seed {options.seed}."], err=True
     )
@@ -179,12 +179,12 @@ def export(
 
 def explain(process: Process | None, *, path: str, notation: str, oracles: bool, full: bool) -> int:
     case, yours, notes, code = Case.load(path), None, [], 0
-    if process and (key := process.declaration.objection(case)):
+    if process and (key := process.family.objection(case)):
         raise Misuse(f"{path}: the case is {outside(key, case)}")
-    envelope = Envelope(
-        case, process.declaration.precision if process else Precision.of(case.dtype)
+    envelope = NetworkEnvelope(
+        case, process.family.declaration.precision if process else Precision.of(case.dtype)
     )
-    if process and (trial := Examiner(process.ask, process.declaration).trial(envelope)):
+    if process and (trial := Examiner(process.ask, process.family).trial(envelope)):
         yours, code = trial.answer, 1 if trial.failed else 0 if trial.passed else 3
         if not trial.answer:
             why = trial.broken.what if trial.broken else trial.declined or ""
@@ -199,6 +199,7 @@ def explain(process: Process | None, *, path: str, notation: str, oracles: bool,
             found = {"finite differences": read(case, finite_differences(case).result), **found}
         except Abstain as reason:
             notes.append(f"Finite differences abstain: {reason}.")
-        notes, code = notes + advice, code or 3 * bool(advice)
+        if advice:
+            notes, code = notes + advice, code or 3
     show([*worked(envelope, yours, found, notation, full), *(f"\n{note}" for note in notes)])
     return code

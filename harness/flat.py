@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from backcheck.impl.case import Case, checked_case
-from backcheck.impl.dtypes import Array, on_host
-from backcheck.impl.misuse import Misuse, one_of
+from backcheck.impl.dtypes import Array
+from backcheck.impl.network.case import Case, checked_case
+from backcheck.impl.reading.arrays import on_host
+from backcheck.impl.reading.misuse import Misuse, one_of
 
 
 def flatten(case: Case, bias: str | None = "last", per: str = "unit") -> Array:

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from backcheck.candidates import Candidate
-from backcheck.impl.case import Case, Layer, Result
 from backcheck.impl.formula import definitions, tables
-from backcheck.impl.misuse import Misuse, brief, one_of
+from backcheck.impl.network.case import Case, Layer
+from backcheck.impl.reading.misuse import Misuse, brief, one_of
+from backcheck.impl.result import Result
 from backcheck.oracles.frameworks import FRAMEWORKS, Oracle, load
-from backcheck.properties.declare import declare
+from backcheck.properties.networks.family import Networks
+from backcheck.properties.networks.keys import declare
 
 
 def kernel(
@@ -57,7 +59,7 @@ def kernel(
     run.__name__ = getattr(function, "__name__", name)
     declared = declare(keys | declaration)
     _try_device(network, device, declared.precision.dtype)
-    return Candidate(run, declared, compiles=True)
+    return Candidate(run, Networks(declared), compiles=True)
 
 
 def _with_varied_upstream(loss: Any, coupled: bool, a: Any, *rest: Any) -> Any:

@@ -1,15 +1,13 @@
 """The outcome of a check."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from backcheck.impl.case import Case
-from backcheck.properties.compare import Resolution
-from backcheck.properties.trials import Trial
-from backcheck.views.text import fitted
+from backcheck.properties.engine.compare import Resolution
+from backcheck.properties.engine.trials import Trial
 
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 
@@ -22,10 +20,10 @@ class Finding:
     layer: int | None
     mistake: str | None
     message: str
-    case: Case = field(repr=False)
+    case: Any = field(repr=False)
     saved: str | None = None  # its file in the corpus
     size: float | None = None  # the relative error, if there are finite numbers
-    trial: Trial | None = field(default=None, repr=False)
+    trial: Trial[Any] | None = field(default=None, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         keys = ("equation", "layer", "mistake", "size", "message", "saved")
@@ -33,7 +31,7 @@ class Finding:
 
 
 @dataclass(repr=False)
-class Report:
+class Outcome:
     candidate: str
     dtype: str
     seed: int | None = None
@@ -50,63 +48,41 @@ class Report:
     repeat: str | None = None
     oracles: dict[str, int] | None = None  # of a selftest
     # Measuring the resolution costs more than the verdict on one case, so it waits to be read.
-    measure: Callable[[], Resolution] | None = None
+    measure: Callable[[], dict[str, Resolution]] | None = None
 
     @property
     def verdict(self) -> str:
         return "fail" if self.failures else "inconclusive" if self.doubts else "pass"
 
     @cached_property
-    def _resolution(self) -> list[float | None]:
-        found = self.measure() if self.measure else (math.inf, math.inf)
-        return [figure if figure < math.inf else None for figure in found]
+    def measured(self) -> dict[str, Resolution]:
+        return self.measure() if self.measure else {}
 
     @property
     def resolution(self) -> float | None:
-        """The smallest relative error in the first layer's weight gradient that would be caught."""
-        return self._resolution[0]
+        """The smallest relative error in a whole gradient that would be caught."""
+        return _worst(each.best for each in self.measured.values())
 
     @property
     def entry_resolution(self) -> float | None:
         """The same for an error in one typical entry alone."""
-        return self._resolution[1]
+        return _worst(each.typical for each in self.measured.values())
 
     def to_dict(self) -> dict[str, Any]:
         keys = ["verdict", "candidate", "dtype", "seed", "cases", "declined", "unjudged"]
         keys += ["replayed", "resolution", "entry_resolution", "features", "covered", "not_covered"]
-        keys += ["doubts", "notes", "repeat", *["oracles"] * (self.oracles is not None)]
+        keys += ["doubts", "notes", "repeat"]
+        if self.oracles is not None:
+            keys.append("oracles")
         failures = [finding.to_dict() for finding in self.failures]
         return {"format": 1, **{key: getattr(self, key) for key in keys}, "failures": failures}
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the live parts, so that a report or a failure can leave a worker process."""
         failures = [replace(finding, trial=None) for finding in self.failures]
-        return vars(self) | {"_resolution": self._resolution, "measure": None, "failures": failures}
-
-    def __str__(self) -> str:
-        from backcheck.views.terminal import lines_of
-
-        return fitted(lines_of(self))
-
-    def __repr__(self) -> str:
-        return f"<Report {self.verdict}: {self.cases} cases, {len(self.failures)} failures>"
-
-    def _repr_html_(self) -> str:
-        from backcheck.views.page import fragment
-
-        return fragment(self)
+        return vars(self) | {"measured": self.measured, "measure": None, "failures": failures}
 
 
-class Failure(AssertionError):
-    """The verdict was not a pass. The message is the whole diagnosis."""
-
-    __module__ = "backcheck"
-
-    def __init__(self, report: Report) -> None:
-        super().__init__(report)
-        self.report = report
-
-    def __str__(self) -> str:
-        first = self.report.failures[:1]
-        cause = "".join(f": {each.mistake or each.equation}" for each in first)
-        return f"{self.report.verdict}{cause}\n\n{self.report}"
+def _worst(figures: Iterable[float]) -> float | None:
+    worst = max(figures, default=math.inf)
+    return worst if worst < math.inf else None

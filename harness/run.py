@@ -8,24 +8,25 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
+from typing import Any
 
 from backcheck.files.corpus import Corpus
-from backcheck.files.stored import Stored
-from backcheck.impl.documents import PathName
-from backcheck.impl.misuse import Misuse, brief, real, whole
-from backcheck.properties.answers import Ask, Broken
-from backcheck.properties.build import Recipe
-from backcheck.properties.declaration import Declaration
-from backcheck.properties.faults import Fault
-from backcheck.properties.plan import plan
-from backcheck.properties.ranges import UNFUSED
-from backcheck.properties.search import Search
-from backcheck.properties.trials import Examiner, Trial
-from backcheck.report import Finding, Report
-from backcheck.views.message import finding, finding_at_exit
-from backcheck.views.text import count, outside, plain
+from backcheck.impl.reading.documents import PathName
+from backcheck.impl.reading.misuse import Misuse, brief, real, whole
+from backcheck.impl.words import count, outside, plain
+from backcheck.printable import Report
+from backcheck.properties.engine.answers import Ask, Broken
+from backcheck.properties.engine.dealing import ROUND
+from backcheck.properties.engine.family import Family, Recipe
+from backcheck.properties.engine.faults import Fault
+from backcheck.properties.engine.grouping import distinct
+from backcheck.properties.engine.search import Search
+from backcheck.properties.engine.trials import Examiner, Trial
+from backcheck.replay.base import Replay
+from backcheck.report import Finding
+from backcheck.views.findings import finding
+from backcheck.views.message import finding_at_exit
 
-CASES = 200
 MAX_CASES = 10**9
 _TWICE = 4  # every so many cases, one is asked twice
 
@@ -40,12 +41,12 @@ class Options:
     seconds: float | None = None
     shard: tuple[int, int] | None = None
     corpus: PathName | None = None
-    stored: Stored | None = None  # a suite or a baseline, in place of the plan
-    observe: Callable[[Trial], None] = field(default=lambda trial: None)
+    stored: Replay | None = None  # a suite or a baseline, in place of the plan
+    observe: Callable[[Trial[Any]], None] = field(default=lambda trial: None)
 
     def __post_init__(self) -> None:
         if self.cases is None:
-            self.cases = MAX_CASES if self.seconds or self.stored else CASES
+            self.cases = MAX_CASES if self.seconds or self.stored else ROUND
         self.cases = whole(self.cases, "cases")
         if self.cases > MAX_CASES:
             raise Misuse(f"cases: {self.cases:,} are past the limit of {MAX_CASES:,}")
@@ -62,29 +63,32 @@ class Options:
         return not self.shard or index // 2 % self.shard[1] == self.shard[0] - 1
 
 
-def planned(declaration: Declaration, options: Options) -> Iterator[Recipe]:
+def planned(family: Family[Any, Any], options: Options) -> Iterator[Recipe]:
     assert options.seed is not None
-    return islice(plan(declaration, options.seed, options.extreme), options.cases)
+    return islice(family.plan(options.seed, options.extreme), options.cases)
 
 
 def run(
     name: str,
     ask: Ask,
-    declared: Declaration,
+    declared: Family[Any, Any],
     options: Options,
     finish: Callable[[], Broken | None] = lambda: None,
 ) -> tuple[Report, int]:
     """The report, and how far into the plan the run came. `finish` ends the candidate."""
-    declaration = declared if options.stored else declared.narrowed(options.sizes, options.batch)
-    search = Search(Examiner(ask, declared), declaration)
+    family = declared if options.stored else declared.narrowed(options.sizes, options.batch)
+    search = Search(Examiner(ask, declared), family)
     report = Report(
-        name, declared.precision.dtype, options.seed, measure=search.coverage.resolution
+        name,
+        declared.declaration.precision.dtype,
+        options.seed,
+        measure=search.coverage.resolutions,
     )
     corpus, stored = Corpus(options.corpus, name), options.stored
     if stored:
-        steps = (partial(search.count, make) for make in stored.makers(declaration))
+        steps = (partial(search.count, make) for make in stored.makers(family))
     else:
-        steps = (partial(search.follow, recipe) for recipe in planned(declaration, options))
+        steps = (partial(search.follow, recipe) for recipe in planned(family, options))
     _replay(corpus, search, report)
 
     deadline, reached, kept = time.monotonic() + (options.seconds or float("inf")), 0, 0
@@ -94,18 +98,20 @@ def run(
         reached += 1
         if options.takes(index):
             _observe(index, step(twice=index % _TWICE == 0), options)
-        if reached % CASES == 0:
+        if reached % ROUND == 0:
             search.catch_up()
-        if index >= CASES and kept < len(search.diagnosed):  # a long run may be cancelled
+        if index >= ROUND and kept < len(search.diagnosed):  # a long run may be cancelled
             kept = len(search.diagnosed)
             with suppress(Misuse):  # the last attempt reports it
-                for fault in search.distinct():
+                for fault in distinct(search.diagnosed):
                     corpus.save(fault.trial.case)
 
     assert options.seed is not None
     faults = search.faults(options.seed, options.extreme)
     report.failures = [_saved(fault, corpus, report) for fault in faults]
-    report.failures += stored.findings(bool(report.failures)) if stored else []
+    if stored:
+        report.failures += stored.findings(bool(report.failures))
+    report.features = search.features(faults)
     _summarise(search, options, report)
     if (broken := finish()) and (last := search.examiner.last):
         report.failures.insert(0, finding_at_exit(broken, last))
@@ -114,7 +120,7 @@ def run(
     return report, reached
 
 
-def _observe(index: int, trial: Trial | None, options: Options) -> None:
+def _observe(index: int, trial: Trial[Any] | None, options: Options) -> None:
     if trial:
         options.observe(trial)
     if trial and options.stored:
@@ -123,10 +129,10 @@ def _observe(index: int, trial: Trial | None, options: Options) -> None:
 
 def _replay(corpus: Corpus, search: Search, report: Report) -> None:
     for path, case in corpus.cases():
-        if key := search.examiner.declaration.objection(case):
+        if key := search.examiner.family.objection(case):
             report.notes.append(f"{plain(path)} was not replayed: it is {outside(key, case)}.")
         elif not search.stopped:
-            trial = search.examine(search.examiner.envelope(case), twice=True, primed=True)
+            trial = search.examine(search.examiner.family.envelope(case), twice=True, primed=True)
             if trial and (trial.passed or trial.failed):
                 report.replayed += 1
             else:
@@ -146,14 +152,11 @@ def _summarise(search: Search, options: Options, report: Report) -> None:
     counts = search.counts
     report.cases, report.declined = counts["judged"], counts["declined"]
     report.unjudged = counts["unjudged"]
-    report.features = search.features()
-    report.covered, report.not_covered = search.coverage.conditions()
-    if options.extreme and not options.stored:
-        report.covered.append("extreme values")
-    elif UNFUSED.intersection(search.declaration.losses):
-        report.not_covered.append("extreme values (--extreme)")
-    declared = search.examiner.declaration
-    report.not_covered += [name for name in declared.functions if name not in report.features]
+    report.covered, report.not_covered = search.coverage.conditions(
+        options.extreme and not options.stored
+    )
+    declared = search.examiner.declaration.functions
+    report.not_covered += [name for name in declared if name not in report.features]
     report.doubts = list(_doubts(search, options, report))
     report.notes += _notes(search)
 
@@ -170,25 +173,10 @@ def _notes(search: Search) -> Iterator[str]:
 
 
 def _doubts(search: Search, options: Options, report: Report) -> Iterator[str]:
-    coverage, declaration = search.coverage, search.declaration
     asked = report.cases + report.declined + report.unjudged
     if search.counts["unconfirmed"]:
         yield "An answer was outside the envelope, but so were the loops in high precision."
     if 4 * report.cases < asked or not report.cases:
         yield f"Only {report.cases} of {count(asked, 'case')} could be judged."
         return
-    if coverage.is_blunt():
-        yield "In most cases, a typical entry of the gradient could be ten times too large."
-    # A shard, a suite or a baseline answers only for what it holds.
-    partial_run = options.shard or options.stored
-    judged = {role.name for role in coverage.passed}
-    missed = [
-        name
-        for name, each in report.features.items()
-        if each == "not judged" and name not in judged
-    ]
-    if missed := [name for name in missed if name in search.asked or not partial_run]:
-        yield f"Declared but never judged: {', '.join(missed)}."
-    layers = range(1, (declaration.depth.low if declaration.sizes else min(2, search.deepest)) + 1)
-    if blind := [str(k) for k in layers if k not in coverage.layers]:
-        yield f"In every case the gradient of layer {', '.join(blind)} could be a quarter wrong."
+    yield from search.coverage.doubts(report.features, whole=not (options.shard or options.stored))

@@ -8,11 +8,13 @@ from hypothesis.configuration import set_hypothesis_home_dir
 from rich.console import Console
 from rich.progress import Progress
 
+from backcheck import repeat
 from backcheck.files.overwriting import check_outputs
 from backcheck.impl.table import ACTIVATIONS, LOSSES
 from backcheck.oracles.frameworks import FRAMEWORKS, frameworks
+from backcheck.printable import Report
 from backcheck.properties.selftest import Tally, cross_check
-from backcheck.report import Finding, Report
+from backcheck.report import Finding
 from backcheck.run import Options
 from backcheck.views.console import publish, show
 from backcheck.views.text import table
@@ -51,7 +53,9 @@ def selftest(cases: int | None, seed: int | None, json: str | None) -> int:
 def _report(tally: Tally, options: Options, advice: list[str]) -> Report:
     report = Report("selftest", "float64", options.seed, tally.cases, doubts=advice)
     report.oracles = {name: tally.judged[name] for name in ("finite_differences", *FRAMEWORKS)}
-    report.repeat = f"backcheck selftest --cases {options.cases} --seed {options.seed}"
+    report.repeat = repeat.in_shell(
+        ["backcheck", "selftest"], {"cases": options.cases, "seed": options.seed}
+    )
     if violation := tally.violation:
         field, layer = violation.part or ("weights", None)
         message = f"The loops disagree with {violation}."

@@ -1,6 +1,5 @@
 """The four floating-point formats, and rounding to them."""
 
-import numbers
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,17 +40,3 @@ def rounded(values: Any, dtype: str) -> Array:
         if dtype == "bfloat16":
             values = to_bits(values, FORMATS[dtype].bits)
         return np.array(values, FORMATS[dtype].storage, order="C")
-
-
-def on_host(value: Any) -> Any:
-    """A framework's array, or lists that hold some, as what NumPy can read. None becomes NaN."""
-    if hasattr(value, "detach"):  # a PyTorch tensor, perhaps in a dtype that NumPy lacks
-        narrow = value.is_floating_point() and value.element_size() < 4
-        return (value.float() if narrow else value).detach().cpu().numpy()
-    if isinstance(value, np.ndarray) and value.dtype == object:
-        value = value.tolist()
-    if isinstance(value, list | tuple):
-        return value if set(map(type, value)) <= {float} else list(map(on_host, value))
-    if isinstance(value, bool):
-        raise TypeError("true and false are not numbers")
-    return np.nan if value is None else float(value) if isinstance(value, numbers.Real) else value

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from backcheck.impl.maths import FLOATS, Maths, Number
-from backcheck.impl.misuse import Misuse, brief, one_of, within
+from backcheck.impl.reading.misuse import Misuse, brief, one_of, within
 from backcheck.impl.table import ACTIVATIONS, LOSSES, Function
 
 Tree = Any
@@ -87,7 +87,9 @@ def _define(name: str, text: str) -> tuple[Function, bool]:
 
     tests = [rule(node[1]) for node in _walk(tree) if _is(node, "if")]
     kinks = (lambda *args: [test(*args) for test in tests]) if tests else None
-    return Function(name, rule(tree), rule(_derive(tree, names[0])), kinks=kinks), "a" in used
+    return Function(
+        name, rule(tree), rule(_derive(tree, names[0])), kinks=kinks, formula=True
+    ), "a" in used
 
 
 def parse(text: str) -> Tree:

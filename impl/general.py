@@ -29,10 +29,11 @@ class Sample(NamedTuple):
     q: Indexed
     r: Indexed
     l: Number
-    dl_dr: Indexed  # ∂l/∂r[k, j]; layer 0 is the gradient of the input
+    dl_dr: Indexed  # of the output layer
     delta: Indexed
     dl_dw: Indexed
     dl_db: Indexed
+    dl_dx: Indexed
 
 
 class Batch(NamedTuple):
@@ -60,18 +61,27 @@ def forward(net: Network, x: Indexed) -> tuple[Indexed, Indexed]:
 
 
 def backpropagate(net: Network, x: Indexed, y: Indexed) -> Sample:
-    w, L, units, T = net.w, net.L, net.units, len(net.n) - 1
+    w, f, L, units, T = net.w, net.f, net.L, net.units, len(net.n) - 1
     q, r = forward(net, x)
 
     l = L(layer(net, r, T), y)  # loss
 
-    dl_dr = {(T, i): slope for i, slope in L.prime(layer(net, r, T), y).items()}  # output_delta
-    delta = through_activation(net, T, q, dl_dr)
+    delta: Indexed = {}
+    dl_dr = L.prime(layer(net, r, T), y)
+    if f[T].coupled:
+        delta |= coupled_delta(net, T, q, dl_dr)
+    else:
+        for i in units(T):  # output_delta
+            delta[T, i] = dl_dr[i] * f[T].prime(q[T, i])
 
-    for k in range(T - 1, 0, -1):  # hidden_delta
-        for j in units(k):
-            dl_dr[k, j] = sum(delta[k + 1, i] * w[k + 1, i, j] for i in units(k + 1))
-        delta |= through_activation(net, k, q, dl_dr)
+    for k in range(T - 1, 0, -1):
+        if f[k].coupled:
+            delta |= coupled_delta(net, k, q, sent_back(net, k, delta))
+            continue
+        for j in units(k):  # hidden_delta
+            delta[k, j] = f[k].prime(q[k, j]) * sum(
+                delta[k + 1, i] * w[k + 1, i, j] for i in units(k + 1)
+            )
 
     dl_dw, dl_db = {}, {}
     for k in range(1, T + 1):
@@ -80,19 +90,21 @@ def backpropagate(net: Network, x: Indexed, y: Indexed) -> Sample:
                 dl_dw[k, i, j] = delta[k, i] * r[k - 1, j]  # weight_gradient
             dl_db[k, i] = delta[k, i]  # bias_gradient
 
-    for j in units(0):  # input_gradient
-        dl_dr[0, j] = sum(delta[1, i] * w[1, i, j] for i in units(1))
+    dl_dx = sent_back(net, 0, delta)  # input_gradient
 
-    return Sample(q, r, l, dl_dr, delta, dl_dw, dl_db)
+    return Sample(q, r, l, dl_dr, delta, dl_dw, dl_db, dl_dx)
 
 
-def through_activation(net: Network, k: int, q: Indexed, dl_dr: Indexed) -> Indexed:
-    """δ[k, ·] from ∂l/∂r[k, ·]: the step that the output delta and the hidden delta share."""
-    f, units = net.f, net.units
-    if not f[k].coupled:
-        return {(k, j): f[k].prime(q[k, j]) * dl_dr[k, j] for j in units(k)}
-    dr_dq = f[k].jacobian(layer(net, q, k))
-    return {(k, j): sum(dl_dr[k, m] * dr_dq[m, j] for m in units(k)) for j in units(k)}
+def sent_back(net: Network, k: int, delta: Indexed) -> Indexed:
+    """∂l/∂r[k, ·], from the deltas of the next layer."""
+    w, units = net.w, net.units
+    return {j: sum(delta[k + 1, m] * w[k + 1, m, j] for m in units(k + 1)) for j in units(k)}
+
+
+def coupled_delta(net: Network, k: int, q: Indexed, dl_dr: Indexed) -> Indexed:
+    """δ[k, ·] where f mixes the layer's units, as a softmax does, and so has a whole Jacobian."""
+    dr_dq, units = net.f[k].jacobian(layer(net, q, k)), net.units
+    return {(k, j): sum(dl_dr[m] * dr_dq[m, j] for m in units(k)) for j in units(k)}
 
 
 def batch(
@@ -106,7 +118,7 @@ def batch(
     dl_dw = {kij: sum(sample.dl_dw[kij] for sample in samples) / divisor for kij in w}
     dl_db = {ki: sum(sample.dl_db[ki] for sample in samples) / divisor for ki in b}
     dl_dx = {
-        (s, j): sample.dl_dr[0, j] / divisor
+        (s, j): sample.dl_dx[j] / divisor
         for s, sample in enumerate(samples, 1)
         for j in net.units(0)
     }

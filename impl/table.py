@@ -4,6 +4,7 @@
 in saturation. A loss gives one term for each output, and its derivative is with respect to `a`.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -17,13 +18,28 @@ class Function:
     name: str
     value: Rule
     prime: Rule
+
     default: float | None = None  # of the parameter, if there is one
-    kinks: Rule | None = None  # gives expressions that are zero where the derivative jumps
+    usual: tuple[float, float] = (0, 0)  # the parameter's range in common use
+    least_param: float = -math.inf
+
+    kinks: Rule | None = None  # gives expressions that are zero where the slope jumps
+    joins: Rule | None = None  # the same, where only the curvature does
     # A coupled function mixes a layer's units. As an activation its Jacobian is
     # ∂r_m/∂q_j = prime_m · (1[m = j] − softmax(q)_j).
     coupled: bool = False
+    least_units: int = 1
+    algebraic: bool = False  # it has no exponential to overflow
+    exact_near_zero: bool = False  # its output tells the side of 0, however near
+    periodic: bool = False
+    explodes: bool = False  # its value itself overflows
+    formula: bool = False  # it is the user's own
+
     outputs: tuple[str, ...] | None = None  # the output activations that a loss suits; None is any
     targets: str = "any"
+    logarithmic: bool = False  # the loss takes the logarithm of an output
+    squash: str | None = None  # the activation inside a loss that takes logits
+    normalises: bool = False  # the loss divides by the norm of the outputs
 
 
 SELU_SCALE = 1.0507009873554805
@@ -92,18 +108,26 @@ def _at(*points: int) -> Rule:
     return lambda m, z, p: [z - point if point else z for point in points]
 
 
+IDENTITY = Function("identity", lambda m, z, p: z, _one, algebraic=True)
+
 _ACTIVATIONS = [
-    Function("identity", lambda m, z, p: z, _one),
+    IDENTITY,
     Function(
         "sigmoid",
         lambda m, z, p: sigmoid(m, z),
         lambda m, z, p: 1 / (2 + 2 * m.cosh(z)),  # σ(z) · (1 − σ(z))
     ),
     Function("tanh", lambda m, z, p: m.tanh(z), lambda m, z, p: 1 / m.cosh(z) ** 2),
-    Function("sin", lambda m, z, p: m.sin(z), lambda m, z, p: m.cos(z)),
-    Function("exp", lambda m, z, p: m.exp(z), lambda m, z, p: m.exp(z)),
+    Function("sin", lambda m, z, p: m.sin(z), lambda m, z, p: m.cos(z), periodic=True),
+    Function("exp", lambda m, z, p: m.exp(z), lambda m, z, p: m.exp(z), explodes=True),
     Function("softplus", lambda m, z, p: softplus(m, z), lambda m, z, p: sigmoid(m, z)),
-    Function("softsign", lambda m, z, p: z / (1 + abs(z)), lambda m, z, p: 1 / (1 + abs(z)) ** 2),
+    Function(
+        "softsign",
+        lambda m, z, p: z / (1 + abs(z)),
+        lambda m, z, p: 1 / (1 + abs(z)) ** 2,
+        joins=_at(0),
+        algebraic=True,
+    ),
     Function(
         "silu",
         lambda m, z, p: z * sigmoid(m, z),
@@ -121,15 +145,20 @@ _ACTIVATIONS = [
         lambda m, z, p: m.max(z, m.number(0)),
         lambda m, z, p: m.step(z),
         kinks=_at(0),
+        algebraic=True,
+        exact_near_zero=True,
     ),
     Function(
         "leaky_relu",
         lambda m, z, p: m.if_positive(z, z, p * z),
         lambda m, z, p: m.if_positive(z, 1, p),
         default=0.01,
+        usual=(0.05, 0.6),
         kinks=_at(0),
+        algebraic=True,
+        exact_near_zero=True,
     ),
-    Function("elu", _elu, _elu_prime, default=1.0, kinks=_at(0)),
+    Function("elu", _elu, _elu_prime, default=1.0, usual=(0.3, 2.5), kinks=_at(0)),
     Function(
         "selu",
         lambda m, z, p: m.number(SELU_SCALE) * _elu(m, z, m.number(SELU_ALPHA)),
@@ -141,21 +170,31 @@ _ACTIVATIONS = [
         lambda m, z, p: _clip(m, z, 0, 6),
         lambda m, z, p: _between(m, z, 0, 6),
         kinks=_at(0, 6),
+        algebraic=True,
+        exact_near_zero=True,
     ),
     Function(
         "hard_tanh",
         lambda m, z, p: _clip(m, z, -1, 1),
         lambda m, z, p: _between(m, z, -1, 1),
         kinks=_at(-1, 1),
+        algebraic=True,
     ),
     Function(
         "hard_sigmoid",
         lambda m, z, p: _clip(m, (z + 3) / 6, 0, 1),
         lambda m, z, p: _between(m, z, -3, 3) / 6,
         kinks=_at(-3, 3),
+        algebraic=True,
     ),
-    Function("softmax", lambda m, z, p: softmax(m, z), lambda m, z, p: softmax(m, z), coupled=True),
-    Function("log_softmax", lambda m, z, p: log_softmax(m, z), _one, coupled=True),
+    Function(
+        "softmax",
+        lambda m, z, p: softmax(m, z),
+        lambda m, z, p: softmax(m, z),
+        coupled=True,
+        least_units=2,
+    ),
+    Function("log_softmax", lambda m, z, p: log_softmax(m, z), _one, coupled=True, least_units=2),
 ]
 
 
@@ -180,15 +219,35 @@ def _times_log(m: Maths, y: Number, a: Number) -> Number:
 
 
 _LOSSES = [
-    Function("half_squared_error", lambda m, a, y, p: (a - y) ** 2 / 2, lambda m, a, y, p: a - y),
-    Function("squared_error", lambda m, a, y, p: (a - y) ** 2, lambda m, a, y, p: 2 * (a - y)),
+    Function(
+        "half_squared_error",
+        lambda m, a, y, p: (a - y) ** 2 / 2,
+        lambda m, a, y, p: a - y,
+        algebraic=True,
+    ),
+    Function(
+        "squared_error",
+        lambda m, a, y, p: (a - y) ** 2,
+        lambda m, a, y, p: 2 * (a - y),
+        algebraic=True,
+    ),
     Function(
         "absolute_error",
         lambda m, a, y, p: abs(a - y),
         lambda m, a, y, p: m.if_positive(a - y, m.number(1), m.number(-1)),
         kinks=lambda m, a, y, p: [a - y],
+        algebraic=True,
     ),
-    Function("huber", _huber, lambda m, a, y, p: _clip(m, a - y, -p, p), default=1.0),
+    Function(
+        "huber",
+        _huber,
+        lambda m, a, y, p: _clip(m, a - y, -p, p),
+        default=1.0,
+        usual=(0.3, 2.5),
+        least_param=0,
+        joins=lambda m, a, y, p: [abs(a - y) - p],
+        algebraic=True,
+    ),
     Function(
         "log_cosh",
         lambda m, a, y, p: abs(a - y) + m.log1p(m.expm1(-2 * abs(a - y)) / 2),
@@ -199,6 +258,7 @@ _LOSSES = [
         lambda m, a, y, p: m.max(1 - y * a, 0),
         lambda m, a, y, p: m.if_positive(1 - y * a, -y, 0),
         kinks=lambda m, a, y, p: [1 - y * a],
+        algebraic=True,
         targets="signs",
     ),
     Function(
@@ -206,7 +266,10 @@ _LOSSES = [
         lambda m, a, y, p: (a / _norm(m, a) - y / _norm(m, y)) ** 2 / 2,
         _cosine_prime,
         coupled=True,
+        least_units=2,
+        algebraic=True,
         targets="non_zero",
+        normalises=True,
     ),
     Function(
         "binary_cross_entropy",
@@ -214,6 +277,7 @@ _LOSSES = [
         lambda m, a, y, p: (a - y) / (a * (1 - a)),
         outputs=("sigmoid", "softmax"),
         targets="unit",
+        logarithmic=True,
     ),
     Function(
         "cross_entropy",
@@ -221,6 +285,7 @@ _LOSSES = [
         lambda m, a, y, p: -y / a,
         outputs=("softmax", "sigmoid"),
         targets="distribution",
+        logarithmic=True,
     ),
     Function(
         "negative_log_likelihood",
@@ -235,6 +300,7 @@ _LOSSES = [
         lambda m, a, y, p: (1 - y) * sigmoid(m, a) - y * sigmoid(m, -a),
         outputs=("identity",),
         targets="unit",
+        squash="sigmoid",
     ),
     Function(
         "cross_entropy_with_logits",
@@ -243,6 +309,7 @@ _LOSSES = [
         coupled=True,
         outputs=("identity",),
         targets="distribution",
+        squash="softmax",
     ),
     Function(
         "poisson",
@@ -250,11 +317,23 @@ _LOSSES = [
         lambda m, a, y, p: 1 - y / a,
         outputs=("exp", "softplus"),
         targets="counts",
+        logarithmic=True,
     ),
 ]
 
 ACTIVATIONS = {f.name: f for f in _ACTIVATIONS}
 LOSSES = {L.name: L for L in _LOSSES}
+
+# A failing case is shrunk towards these, in this order.
+PLAINEST = (
+    "identity",
+    "relu",
+    "sigmoid",
+    "tanh",
+    "leaky_relu",
+    "half_squared_error",
+    "squared_error",
+)
 
 
 class Bound:
@@ -273,3 +352,6 @@ class Bound:
 
     def kinks(self, *args: Number) -> list[Number]:
         return self.function.kinks(self.m, *args, self.p) if self.function.kinks else []
+
+    def joins(self, *args: Number) -> list[Number]:
+        return self.function.joins(self.m, *args, self.p) if self.function.joins else []

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backcheck.impl.case import Case, Result
 from backcheck.impl.dtypes import FORMATS, Array
-from backcheck.impl.fused import FUSED
 from backcheck.impl.maths import FLOATS
+from backcheck.impl.network.case import Case
+from backcheck.impl.network.fused import FUSED
+from backcheck.impl.result import Result
 from backcheck.impl.table import Bound
 
 STEPS = 2.0**-13 * np.array([4, 2, 1, -4, -2, -1])
@@ -94,10 +95,8 @@ def _forward(case: Case, arrays: list[Array]) -> _Pass:
         q = r @ w.swapaxes(-1, -2) + b + offset
         r = f(q)
         # Where the curvature jumps, extrapolation is as unsound as at a kink.
-        tests += [q] if f.function.name == "softsign" else f.kinks(q)
-    tests += L.kinks(r, y)
-    if case.loss == "huber":
-        tests.append(abs(r - y) - L.p)
+        tests += f.kinks(q) + f.joins(q)
+    tests += L.kinks(r, y) + L.joins(r, y)
     fused = FUSED.get((case.layers[-1].activation, case.loss))
     terms = Bound(fused, FLOATS)(q, y) if fused else L(r, y)
     penalty = case.l2 / 2 * sum((w * w).sum(axis=(-1, -2)) for w in weights)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from importlib import import_module
 
-from backcheck.impl.case import Result
+from backcheck.impl.result import Result
 
 Oracle = Callable[..., Result]
 

@@ -2,9 +2,10 @@
 
 from functools import cache
 
-from backcheck.impl.bridge import reference
-from backcheck.impl.case import Case, Result
 from backcheck.impl.maths import Scalars
+from backcheck.impl.network.bridge import reference
+from backcheck.impl.network.case import Case
+from backcheck.impl.result import Result
 
 
 @cache

@@ -13,9 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import nn
 
-from backcheck.impl.case import Case, Result
 from backcheck.impl.formula import tables
 from backcheck.impl.maths import Maths, Number
+from backcheck.impl.network.case import Case
+from backcheck.impl.result import Result
 
 Operation = Callable[..., Any]
 

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from backcheck.impl.case import Case, Result
 from backcheck.impl.formula import tables
 from backcheck.impl.maths import Maths, Number
+from backcheck.impl.network.case import Case
+from backcheck.impl.result import Result
 
 Operation = Callable[..., Tensor]
 

@@ -2,15 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from backcheck.impl import bridge, general, squared_error
-from backcheck.impl.case import Case, Layer
-from backcheck.oracles.envelope import Band, Envelope, Part
+from backcheck.impl import general, squared_error
+from backcheck.impl.dtypes import Array
+from backcheck.impl.network import bridge
+from backcheck.impl.network.case import Case, Layer
 from backcheck.oracles.finite_differences import Estimate
-from backcheck.properties.answers import Answer, label, read
-from backcheck.properties.compare import excess, wrong_parts
+from backcheck.oracles.network.envelope import NetworkEnvelope, Part
+from backcheck.oracles.rounding.envelope import Answer, Band
+from backcheck.properties.engine.compare import inside, wrong_parts
+from backcheck.properties.networks.answers import read
 
 
 class Violation(AssertionError):
@@ -21,7 +25,7 @@ class Violation(AssertionError):
 
 @np.errstate(all="ignore")
 def agree(
-    law: str, envelope: Envelope, loops: Answer, other: Answer, error: Answer | None = None
+    law: str, envelope: NetworkEnvelope, loops: Answer, other: Answer, error: Answer | None = None
 ) -> float:
     """Two answers agree to rounding, and to the other's own `error`. Gives their worst gap.
 
@@ -29,37 +33,39 @@ def agree(
     """
     worst = 0.0
     for part, got in other.items():
-
-        def fits(band: Band) -> bool:
-            allowed = band.tolerance + (error[part] if error else 0)  # noqa: B023
-            return bool(excess(got, Band(loops[part], allowed)).max() <= 1)  # noqa: B023
-
         gap = float(abs(got - loops[part]).max())
-        if not (
-            fits(envelope.screen(part, next(envelope.blocks(part)))) or fits(envelope.whole(part))
-        ):
-            raise Violation(law, f"the {label(part)} differ by {gap:.3g}", envelope.case, part)
+        if not _agrees(got, loops[part], envelope, part, error[part] if error else 0):
+            raise Violation(law, f"the {part.label} differ by {gap:.3g}", envelope.case, part)
         worst = max(worst, gap / max(1, float(abs(loops[part]).max())))
     return worst
 
 
-def matrix_form_agrees(envelope: Envelope, loops: Answer) -> None:
+def _agrees(got: Array, loops: Array, envelope: NetworkEnvelope, part: Part, error: Any) -> bool:
+    for block in envelope.blocks(part):
+        own = np.broadcast_to(error, got.shape)[block]
+        bands = (find(part, block) for find in (envelope.screen, envelope.band))
+        if not any(inside(got[block], Band(loops[block], b.tolerance + own)) for b in bands):
+            return False
+    return True
+
+
+def matrix_form_agrees(envelope: NetworkEnvelope, loops: Answer) -> None:
     for part in wrong_parts(envelope, loops):
-        raise Violation("the matrix form", f"the {label(part)} differ", envelope.case, part)
+        raise Violation("the matrix form", f"the {part.label} differ", envelope.case, part)
 
 
-def deltas_are_slopes(envelope: Envelope, estimate: Estimate) -> None:
+def deltas_are_slopes(envelope: NetworkEnvelope, estimate: Estimate) -> None:
     """δ = ∂l/∂q, against finite differences in q itself."""
     case, samples = envelope.case, bridge.trace(envelope.case).samples
     for k, (slope, error) in enumerate(zip(estimate.deltas, estimate.delta_errors), 1):
         delta = (
             np.array([bridge.gather(s.delta, (k,), case.sizes[k]) for s in samples]) / case.divisor
         )
-        if not excess(delta, Band(slope, error + envelope.quick.delta[k].tolerance())).max() <= 1:
+        if not inside(delta, Band(slope, error + envelope.tolerance("delta", k))):
             raise Violation("δ = ∂l/∂q", f"the deltas of layer {k} differ", case, Part("biases", k))
 
 
-def batch_is_sum(envelope: Envelope, loops: Answer) -> None:
+def batch_is_sum(envelope: NetworkEnvelope, loops: Answer) -> None:
     case = envelope.case
     singles = [
         read(single, bridge.reference(single))
@@ -79,7 +85,7 @@ def batch_is_sum(envelope: Envelope, loops: Answer) -> None:
     agree("a batch is the sum of its samples", envelope, loops, total)  # type: ignore[arg-type]
 
 
-def permuting_units_permutes_gradients(envelope: Envelope, loops: Answer) -> None:
+def permuting_units_permutes_gradients(envelope: NetworkEnvelope, loops: Answer) -> None:
     case, T = envelope.case, len(envelope.case.layers)
     rng = np.random.default_rng(case.sizes)
     order = [rng.permutation(n) if 0 < k < T else np.arange(n) for k, n in enumerate(case.sizes)]
@@ -97,7 +103,7 @@ def permuting_units_permutes_gradients(envelope: Envelope, loops: Answer) -> Non
     agree("permuting hidden units", envelope, loops, moved)
 
 
-def downhill_lowers_loss(envelope: Envelope, loops: Answer) -> None:
+def downhill_lowers_loss(envelope: NetworkEnvelope, loops: Answer) -> None:
     """A step so small that it crosses no kink lowers the loss by about rate · ‖gradient‖²."""
     case, loss = envelope.case, float(loops[Part("loss")])
     size = sum(float((gradient**2).sum()) for part, gradient in loops.items() if part.layer) ** 0.5
@@ -116,7 +122,7 @@ def downhill_lowers_loss(envelope: Envelope, loops: Answer) -> None:
         )
 
 
-def forms_agree(envelope: Envelope) -> None:
+def forms_agree(envelope: NetworkEnvelope) -> None:
     """For one sample, one activation and half the squared error: W^(l) = w_l, δ^(l+1) = δ_l."""
     case, net = envelope.case, bridge.network(envelope.case)
     [x], [y], T = bridge.rows(case.x), bridge.rows(case.y), len(case.layers)
@@ -139,13 +145,14 @@ def forms_agree(envelope: Envelope) -> None:
     }
     for name, (first, second) in pairs.items():
         # The forms do the same operations in the same order, but for where they halve J.
-        if first.keys() != second.keys() or not all(
-            abs(first[i] - second[i]) <= 1e-15 * abs(first[i]) for i in first
+        got, expected = (np.array([each[i] for i in first]) for each in (second, first))
+        if len(first) != len(second) or not inside(
+            got, Band(expected, 1e-15 * abs(expected) + 1e-300)
         ):
             raise Violation("the two forms", f"{name} differs", case)
 
 
-LAWS: dict[str, Callable[[Envelope, Answer], None]] = {
+LAWS: dict[str, Callable[[NetworkEnvelope, Answer], None]] = {
     "the matrix form agrees": matrix_form_agrees,
     "a batch is the sum of its samples": batch_is_sum,
     "permuting hidden units permutes the gradients": permuting_units_permutes_gradients,

@@ -9,17 +9,19 @@ from itertools import cycle
 import hypothesis
 from hypothesis import strategies as st
 
-from backcheck.impl import bridge
-from backcheck.impl.case import REDUCTIONS
+from backcheck.impl.network import bridge
+from backcheck.impl.network.case import REDUCTIONS
 from backcheck.impl.table import LOSSES
-from backcheck.oracles.envelope import Envelope
 from backcheck.oracles.finite_differences import Abstain, finite_differences
 from backcheck.oracles.frameworks import Oracle
+from backcheck.oracles.network.envelope import NetworkEnvelope
+from backcheck.oracles.rounding.envelope import Answer
 from backcheck.properties import laws
-from backcheck.properties.answers import Answer, read
-from backcheck.properties.build import Recipe, build
-from backcheck.properties.declaration import Choice, Declaration
-from backcheck.properties.declare import everything
+from backcheck.properties.networks.answers import read
+from backcheck.properties.networks.cases.build import build
+from backcheck.properties.networks.cases.recipe import Recipe
+from backcheck.properties.networks.declaration import Choice, Declaration
+from backcheck.properties.networks.keys import everything
 from backcheck.properties.strategies import recipes
 
 _SHRINK_CALLS = 300
@@ -114,7 +116,7 @@ def _examine(
     tally.worst |= {name: max(gap, tally.worst.get(name, 0)) for name, gap in gaps.items()}
 
 
-def _against_differences(envelope: Envelope, loops: Answer) -> float:
+def _against_differences(envelope: NetworkEnvelope, loops: Answer) -> float:
     estimate = finite_differences(envelope.case)
     found, error = (read(envelope.case, each) for each in (estimate.result, estimate.error))
     gap = laws.agree("finite_differences", envelope, loops, found, error)

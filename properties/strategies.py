@@ -9,12 +9,21 @@ from typing import Any
 from hypothesis import reject
 from hypothesis import strategies as st
 
-from backcheck.impl.case import Case
-from backcheck.properties.build import Recipe, build, fitted
-from backcheck.properties.declaration import Declaration
-from backcheck.properties.declare import everything
+from backcheck.impl.network.case import Case
+from backcheck.properties.networks.cases.build import build
+from backcheck.properties.networks.cases.recipe import Recipe, Style
+from backcheck.properties.networks.declaration import Declaration
+from backcheck.properties.networks.keys import everything
 
-_STYLES = ("plain", "wide", "saturated", "far", "close", "zeros", "equal")
+_STYLES = (
+    Style.PLAIN,
+    Style.WIDE,
+    Style.SATURATED,
+    Style.FAR,
+    Style.CLOSE,
+    Style.ZEROS,
+    Style.EQUAL,
+)
 
 
 @st.composite
@@ -35,7 +44,7 @@ def recipes(draw: st.DrawFn, declaration: Declaration) -> Recipe:
         style=draw(st.sampled_from(_STYLES)),
         soft=draw(st.booleans()),
     )
-    return fitted(recipe, declaration)
+    return recipe.fitted(declaration)
 
 
 def cases(candidate: Any = None, /, **declaration: Any) -> st.SearchStrategy[Case]:

@@ -15,10 +15,7 @@ import pytest
 
 import backcheck
 from backcheck.impl.dtypes import rounded
-from backcheck.properties.build import build
-from backcheck.properties.compare import tells
-from backcheck.properties.plan import plan
-from backcheck.properties.trials import Examiner
+from backcheck.properties.engine.trials import Examiner
 from backcheck.runners.function import ask
 from backcheck.runners.patience import Patience
 from candidates import correct
@@ -118,16 +115,13 @@ def scaled(candidate, error):
 
 def planned_trials(candidate, seed, extreme=False):
     """The trials of an endless run that count as judged, without any diagnosis."""
-    declaration = candidate.declaration
-    examiner = Examiner(partial(ask, candidate, Patience(600)), declaration)
-    for recipe in plan(declaration, seed, extreme):
+    family = candidate.family
+    examiner = Examiner(partial(ask, candidate, Patience(600)), family)
+    for recipe in family.plan(seed, extreme):
         if recipe.level and candidate.__name__.startswith("textbook"):
             continue  # its forms are meant for ordinary values only
-        trial = examiner.trial(build(recipe, declaration))
-        if trial and (
-            trial.failed
-            or (trial.passed and any(tells(trial.envelope, k) for k in trial.envelope.quick.f))
-        ):
+        trial = examiner.trial(family.build(recipe))
+        if trial and (trial.failed or (trial.passed and family.exported(trial.envelope))):
             yield trial
 
 

@@ -8,9 +8,10 @@ from hypothesis import given
 
 import backcheck
 from backcheck.impl.dtypes import FORMATS, rounded
-from backcheck.oracles.pointwise import near_kink
-from backcheck.properties.build import build
-from backcheck.properties.plan import plan
+from backcheck.oracles.network.pointwise import near_kink
+from backcheck.properties.networks.cases.build import build
+from backcheck.properties.networks.cases.plan import plan
+from backcheck.properties.networks.cases.recipe import Style
 from candidates import correct, faulty
 from support import checked, redeclared
 
@@ -106,14 +107,14 @@ def test_cases_are_exact_fresh_and_clear_of_kinks(dtype):
     declaration = correct.make("textbook", dtype).declaration
     for recipe in islice(plan(declaration, 3), 200):
         envelope = build(recipe, declaration)
-        case, steps = envelope.case, envelope.quick
+        case = envelope.case
         for array in (case.x, case.y, *(layer.weights for layer in case.layers)):
             assert array.dtype == FORMATS[dtype].storage and (rounded(array, dtype) == array).all()
-        if steps.L.function.targets == "distribution":
+        if envelope.L.function.targets == "distribution":
             assert (np.add.accumulate(case.y, axis=1)[:, -1] == 1).all()
-        for k, f in steps.f.items():
-            if f.function.kinks and recipe.style != "kinks" and len(case.layers) < 5:
-                assert not near_kink(f, steps.q[k].value, steps.q[k].reach()).any()
+        for k, f in envelope.f.items():
+            if f.function.kinks and recipe.style is not Style.KINKS and len(case.layers) < 5:
+                assert not near_kink(f, envelope.q(k), envelope.tolerance("q", k)).any()
 
 
 def test_a_candidate_may_overwrite_its_case_and_reuse_its_buffers():

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import backcheck
-from backcheck.properties.mistakes import LOWER_PRECISION, MISTAKES, NOT_CLEARED
+from backcheck.properties.networks.diagnosis.mistakes import LOWER_PRECISION, MISTAKES, NOT_CLEARED
 from candidates import faulty
 from support import checked, message, redeclared, report_of, scaled
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import backcheck
-from backcheck.properties.answers import read
+from backcheck.properties.networks.answers import read
 from backcheck.runners.child import Child
 from backcheck.runners.process import Program
 from support import EXAMPLES, cli, cli_report, misuse, needs

@@ -10,10 +10,10 @@ import pytest
 
 import backcheck
 from backcheck import Case, Misuse
-from backcheck.files.baseline import Baseline
-from backcheck.files.suite import Suite
-from backcheck.properties.answers import Broken
-from backcheck.properties.declare import declare
+from backcheck.properties.engine.answers import Broken
+from backcheck.properties.networks.keys import declare
+from backcheck.replay.baseline import Baseline
+from backcheck.replay.suite import Suite
 from backcheck.runners import protocol
 from candidates import faulty
 from support import CASE, TESTS, cli_report, misuse, one_by_one, report_of
@@ -193,7 +193,9 @@ def test_fuzzed_replies_are_read_or_broken():
         for message in protocol.objects(line):
             with suppress(Broken, backcheck.Unsupported):
                 answer = (
-                    protocol.answer(message, case, True) if protocol.is_reply(message, 1) else {}
+                    protocol.answer(message, case, faulty.make(None).family)
+                    if protocol.is_reply(message, 1)
+                    else {}
                 )
                 read += all(array.dtype.kind == "f" for array in answer.values()) and bool(answer)
     assert 50 < read < 1000

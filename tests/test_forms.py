@@ -5,13 +5,14 @@ import pytest
 
 from backcheck import Case, Layer, verify
 from backcheck.impl.dtypes import FORMATS, rounded
-from backcheck.oracles.envelope import Envelope, Part
-from backcheck.oracles.noise import SPREADS
-from backcheck.oracles.pointwise import near_kink
-from backcheck.oracles.precision import Precision
-from backcheck.properties.answers import read
-from backcheck.properties.compare import excess
-from backcheck.properties.ranges import Scope, q_limits
+from backcheck.impl.table import ACTIVATIONS, LOSSES
+from backcheck.oracles.network.envelope import NetworkEnvelope, Part
+from backcheck.oracles.network.pointwise import near_kink
+from backcheck.oracles.rounding.noise import SPREADS
+from backcheck.oracles.rounding.precision import Precision
+from backcheck.properties.engine.compare import excess
+from backcheck.properties.networks.answers import read
+from backcheck.properties.networks.cases.ranges import Scope, q_limits
 from candidates import correct
 
 # One function's error must leave room, within a tolerance, for those of the steps around it.
@@ -21,13 +22,18 @@ MOST_SPREADS = 2.25
 def spreads_used(name, dtype, activation, loss, y):
     """On a 1-1 network with a weight of 1, whose input gradient is L′ · f′ at each sample."""
     precision = Precision.of(dtype)
-    low, high = q_limits(activation, loss, 1, Scope(precision, precision.largest))
+    low, high = q_limits(
+        ACTIVATIONS[activation], LOSSES[loss], 1, Scope(precision, precision.largest)
+    )
     z = np.random.default_rng(0).uniform(low, high, (1024, 1))
     z[::2] = np.clip(z[::2] / 5, low, high)
     layers = [Layer(np.ones((1, 1)), np.zeros(1), activation)]
     case = Case(layers, loss, z, y(rounded(z, dtype).astype(float)), dtype=dtype)
-    envelope, answer = Envelope(case, precision), read(case, correct.make(name, dtype)(case.copy()))
-    f = envelope.quick.f[1]
+    envelope, answer = (
+        NetworkEnvelope(case, precision),
+        read(case, correct.make(name, dtype)(case.copy())),
+    )
+    f = envelope.f[1]
     smooth = ~near_kink(f, z, 0.05 + abs(z) / 16) if f.function.kinks else np.full(z.shape, True)
     assert smooth.mean() > 0.7
     parts = (Part("outputs"), Part("input_gradient"))

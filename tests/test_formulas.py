@@ -11,13 +11,13 @@ import torch
 
 import backcheck
 from backcheck.impl.formula import DERIVATIVES
-from backcheck.oracles.envelope import Envelope
 from backcheck.oracles.finite_differences import finite_differences
 from backcheck.oracles.frameworks import frameworks
 from backcheck.oracles.high_precision import high_precision
-from backcheck.oracles.precision import Precision
-from backcheck.properties.answers import read
+from backcheck.oracles.network.envelope import NetworkEnvelope
+from backcheck.oracles.rounding.precision import Precision
 from backcheck.properties.laws import agree
+from backcheck.properties.networks.answers import read
 from support import checked, one_by_one, planned_trials, redeclared
 
 FORMULAS = [
@@ -33,7 +33,7 @@ def test_formulas_in_the_loops_and_every_oracle(formula):
     define = {"own": formula, "pinball": "max(0.3 * (y - a), 0.7 * (a - y)) + a**2"}
     layers = [backcheck.Layer([[1.0], [-0.75]], [0, 0.125], "own")]
     case = backcheck.Case(layers, "pinball", [[0.8], [-1.3]], [[0, 9], [1, 2]], define=define)
-    envelope, loops = Envelope(case, Precision()), read(case, backcheck.reference(case))
+    envelope, loops = NetworkEnvelope(case, Precision()), read(case, backcheck.reference(case))
     assert backcheck.verify(case, backcheck.reference(case)).resolution < 1e-12
     for name, oracle in (*frameworks()[0].items(), ("digits", high_precision)):
         assert agree(name, envelope, loops, read(case, oracle(case))) < 1e-13

@@ -6,12 +6,13 @@ import shlex
 import shutil
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 
 from backcheck.impl.table import ACTIVATIONS, LOSSES
-from backcheck.properties.declare import DEFAULTS
+from backcheck.properties.networks.keys import DEFAULTS
 from candidates import faulty
 from support import EXAMPLES, ROOT, TESTS, cli
 
@@ -25,25 +26,55 @@ def run(*command, **keys):
     ).stdout
 
 
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+def module_of(path):
+    parts = path.relative_to(ROOT).with_suffix("").parts
+    return ".".join(["backcheck", *(part for part in parts if part not in ("harness", "__init__"))])
+
+
+MODULES = {
+    module_of(p): p for folder in (*FOLDERS, "harness") for p in (ROOT / folder).rglob("*.py")
+}
+
+
+def imports(module):
+    """Our own modules that it imports, at the top or inside a function."""
+    for node in ast.walk(ast.parse(MODULES[module].read_text("utf-8"))):
         if isinstance(node, ast.ImportFrom):
             assert node.level == 0
-            yield node.module
+            names = [f"{node.module}.{alias.name}" for alias in node.names]
+            yield from {name if name in MODULES else node.module for name in names} & MODULES.keys()
         elif isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            yield from {alias.name for alias in node.names} & MODULES.keys()
+
+
+def imported_by(prefix):
+    found = {name for m in MODULES if m.startswith(f"backcheck.{prefix}") for name in imports(m)}
+    assert found
+    return {name.removeprefix("backcheck.") for name in found}
 
 
 @pytest.mark.parametrize("folder", FOLDERS)
 def test_each_folder_imports_only_those_before_it(folder):
-    allowed = tuple(f"backcheck.{name}" for name in FOLDERS[: FOLDERS.index(folder) + 1])
-    ours = [
-        name
-        for path in (ROOT / folder).glob("*.py")
-        for name in imports(path)
-        if name.startswith("backcheck")
-    ]
-    assert ours and all(name.startswith(allowed) for name in ours)
+    allowed = tuple(FOLDERS[: FOLDERS.index(folder) + 1])
+    assert [name for name in imported_by(folder) if not name.startswith(allowed)] == []
+
+
+def test_the_imports_have_no_cycle():
+    order = list(TopologicalSorter({m: set(imports(m)) for m in MODULES}).static_order())
+    assert order.index("backcheck.impl.general") < order.index("backcheck.api")
+
+
+@pytest.mark.parametrize(
+    "prefix, barred",
+    [
+        ("properties.engine", "network|operation|tape"),
+        ("oracles.rounding", "network|operation|tape"),
+        ("report", "views|printable"),
+        ("files", "views|printable|report|runners"),
+    ],
+)
+def test_what_must_not_be_imported(prefix, barred):
+    assert [name for name in imported_by(prefix) if re.search(barred, name)] == []
 
 
 @pytest.mark.parametrize("name", ["finite_differences", "torch_autograd", "jax_grad"])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import backcheck
-from backcheck.impl import bridge
+from backcheck.impl.network import bridge
 from candidates import correct, faulty
 from support import advised, checked, message, redeclared
 

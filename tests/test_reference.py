@@ -11,8 +11,9 @@ import sympy
 from hypothesis import given, settings
 
 import backcheck
-from backcheck.impl import bridge, general, squared_error
+from backcheck.impl import general, squared_error
 from backcheck.impl.maths import Scalars
+from backcheck.impl.network import bridge
 from backcheck.oracles.high_precision import high_precision
 from support import CASE, one_by_one
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import backcheck
-from backcheck.impl import fused, general, squared_error, table
+from backcheck.impl import general, squared_error, table
+from backcheck.impl.network import fused
 from backcheck.oracles.finite_differences import Abstain, finite_differences
 from backcheck.oracles.frameworks import frameworks
 from backcheck.properties.selftest import cross_check
@@ -21,19 +22,19 @@ PLANTED = {
         "r[k + 1, i] = f[k + 1](q[k + 1, 1])",
     ),
     "loss": (general, "l = L(layer(net, r, T), y)", "l = L(layer(net, r, T), y) * 1.000001"),
-    "output_delta": (general, "(T, i): slope", "(T, i): slope * (1 + 1e-9)"),
+    "output_delta": (general, "dl_dr[i] * f[T]", "dl_dr[i] * (1 + 1e-9) * f[T]"),
     "hidden_delta": (general, "* w[k + 1, i, j] for i", "* w[k + 1, 1, j] for i"),
     "slope": (general, "f[k].prime(q[k, j])", "f[k].prime(f[k](q[k, j]))"),
     "jacobian": (general, "dr_dq[m, j]", "dr_dq[j, m]"),
     "weight_gradient": (general, "delta[k, i] * r[k - 1, j]", "delta[k, i] * r[k - 1, 1]"),
-    "bias_gradient": (general, "dl_db[k, i] = delta[k, i]", "dl_db[k, i] = dl_dr[k, i]"),
-    "input_gradient": (general, "delta[1, i] * w[1, i, j]", "delta[1, i] * w[1, i, 1]"),
+    "bias_gradient": (general, "dl_db[k, i] = delta[k, i]", "dl_db[k, i] = delta[k, 1]"),
+    "input_gradient": (general, "w[k + 1, m, j]", "w[k + 1, m, j if k else 1]"),
     "batch": (
         general,
         "sample.dl_db[ki] for sample in samples",
         "sample.dl_db[ki] for sample in samples[-1:]",
     ),
-    "reduction": (general, "sample.dl_dr[0, j] / divisor", "sample.dl_dr[0, j]"),
+    "reduction": (general, "sample.dl_dx[j] / divisor", "sample.dl_dx[j]"),
     "penalty": (general, "+ l2 * w[kij]", "+ 2 * l2 * w[kij]"),
     "descent": (general, "- rate * gradient", "+ rate * gradient"),
     "step 1": (squared_error, "+ b[l, i]", "- b[l, i]"),

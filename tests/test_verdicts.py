@@ -8,9 +8,9 @@ import pytest
 
 import backcheck
 from backcheck import Case, Layer, Result
-from backcheck.impl.case import REDUCTIONS
 from backcheck.impl.dtypes import FORMATS
-from backcheck.properties import diagnose
+from backcheck.impl.network.case import REDUCTIONS
+from backcheck.properties.networks.diagnosis import diagnose
 from candidates import correct, faulty
 from support import (
     LARGE_CASES,

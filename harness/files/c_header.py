@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from importlib.resources import files
 
-from backcheck.files.suite import Row
+from backcheck.files.stored import Row
 from backcheck.files.writing import replacing
-from backcheck.impl.documents import PathName
 from backcheck.impl.dtypes import Array
-from backcheck.oracles.envelope import Part
+from backcheck.impl.reading.documents import PathName
+from backcheck.oracles.network.envelope import Part
 
 
 def write_header(path: PathName, rows: Iterable[Row], seed: int | None) -> int:
@@ -28,7 +28,7 @@ def write_header(path: PathName, rows: Iterable[Row], seed: int | None) -> int:
 
 
 def _case(name: str, row: Row) -> Iterator[str]:
-    case, expected, tolerance = row
+    case, (expected, tolerance) = row
     arrays: list[str] = []
 
     def numbers(array: Array) -> str:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from backcheck.files.writing import write
-from backcheck.impl.case import Case
-from backcheck.impl.documents import PathName
-from backcheck.impl.misuse import Misuse
+from backcheck.impl.network.case import Case
+from backcheck.impl.reading.documents import PathName
+from backcheck.impl.reading.misuse import Misuse
 
 
 class Corpus:
@@ -30,7 +30,7 @@ class Corpus:
             (p, Case.load(p)) for p in paths if p.suffix == ".json" and not p.name.startswith(".")
         ]
 
-    def save(self, case: Case) -> str | None:
+    def save(self, case: Any) -> str | None:
         """The content gives the name, so parallel runs either write the same file or two."""
         if self.folder is None:
             return None

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from backcheck.files.writing import is_stream
-from backcheck.impl.documents import MAX_DOCUMENT, opened, parsed
-from backcheck.impl.misuse import Misuse
+from backcheck.impl.reading.documents import MAX_DOCUMENT, opened, parsed
+from backcheck.impl.reading.misuse import Misuse
 
 _HEAD = 4096  # characters, within which each kind of file says what it is
 _OPENINGS = {

@@ -7,10 +7,12 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from backcheck.impl.documents import PathName
-from backcheck.impl.misuse import Misuse
+import orjson
+
+from backcheck.impl.reading.documents import PathName
+from backcheck.impl.reading.misuse import Misuse
 
 # These may lead to a regular file, which the shell has opened and which must stay the same one.
 _DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
@@ -66,3 +68,8 @@ def _copy_permissions(old: Path, new: Path) -> None:
 def write(name: PathName, text: str) -> None:
     with replacing(name) as file:
         file.write(text.encode(errors="backslashreplace"))
+
+
+def json_line(document: Any) -> bytes:
+    """One line of JSON, whose floats read back exactly."""
+    return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE)

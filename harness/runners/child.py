@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
-from backcheck.impl.misuse import Misuse
+from backcheck.impl.reading.misuse import Misuse
 
 Reply = TypeVar("Reply")
 

@@ -7,12 +7,12 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
+from typing import Any
 
 from backcheck.candidates import Candidate
-from backcheck.impl.case import Case
-from backcheck.oracles.envelope import shapes
-from backcheck.properties.answers import Answer, Broken, Unsupported, read_shaped
-from backcheck.properties.build import LARGE
+from backcheck.oracles.rounding.envelope import Answer
+from backcheck.properties.engine.answers import Broken, Unsupported
+from backcheck.properties.engine.family import COSTLY
 from backcheck.runners.patience import Patience
 
 _OURS = (__file__, Candidate.__call__.__code__.co_filename)
@@ -23,30 +23,25 @@ class _Late(BaseException):
     """No `except Exception` in the candidate can swallow this."""
 
 
-def call(candidate: Candidate, case: Case) -> Answer:
-    """The candidate may keep or change `case`."""
-    expected = shapes(case)
+def call(candidate: Candidate, case: Any) -> Answer:
     try:
-        result = candidate(case)
+        result = candidate(case.copy())  # it may keep or change its copy
     except Unsupported:
         raise
     except (Exception, SystemExit) as error:
-        if isinstance(error, MemoryError) and case.work > LARGE:  # the machine's limit, not a bug
+        if isinstance(error, MemoryError) and case.work > COSTLY:  # the machine's limit, not a bug
             raise
         what = "".join(traceback.format_exception_only(error)).strip()
         raise Broken("crash", f"It raised {what}", _where(error)) from None
     # The copy is for code that returns the same buffers at every call.
-    return {
-        part: array.copy()
-        for part, array in read_shaped(expected, result, candidate.declaration.bias).items()
-    }
+    return {part: array.copy() for part, array in candidate.family.read(case, result).items()}
 
 
-def ask(candidate: Candidate, patience: Patience, case: Case) -> Answer:
+def ask(candidate: Candidate, patience: Patience, case: Any) -> Answer:
     timeout = patience.for_next_call()
     try:
         with _alarm(timeout):
-            return call(candidate, case.copy())
+            return call(candidate, case)
     except _Late as late:
         patience.hung = True
         raise Broken(

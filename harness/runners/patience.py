@@ -1,6 +1,6 @@
 """How long a call may take."""
 
-from backcheck.impl.misuse import real
+from backcheck.impl.reading.misuse import real
 
 USUAL, COMPILING = 30.0, 300.0  # seconds
 

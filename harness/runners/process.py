@@ -8,11 +8,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from backcheck.impl.case import Case
-from backcheck.impl.misuse import Misuse, brief, within
-from backcheck.properties.answers import Answer, Broken
-from backcheck.properties.declaration import Declaration
-from backcheck.properties.declare import declare
+from backcheck.families import family_of
+from backcheck.impl.reading.misuse import Misuse, brief, within
+from backcheck.oracles.rounding.envelope import Answer
+from backcheck.properties.engine.answers import Broken
+from backcheck.properties.engine.family import Family
 from backcheck.runners import protocol
 from backcheck.runners.child import Child, Silent
 from backcheck.runners.patience import Patience
@@ -24,7 +24,7 @@ _SECOND_THOUGHTS = 1.0  # seconds for a sound reply to follow a line that looked
 
 class Process(ABC):
     name: str
-    declaration: Declaration
+    family: Family[Any, Any]
 
     def __init__(self, child: Child, timeout: float | None) -> None:
         self.child, self.patience = child, Patience(timeout)
@@ -35,9 +35,9 @@ class Process(ABC):
         """Read the declaration."""
 
     @abstractmethod
-    def exchange(self, case: Case, timeout: float) -> Answer: ...
+    def exchange(self, case: Any, timeout: float) -> Answer: ...
 
-    def ask(self, case: Case) -> Answer:
+    def ask(self, case: Any) -> Answer:
         if self.child.process is None:
             try:
                 self.child.start()
@@ -85,9 +85,9 @@ class Python(Process):
             raise Misuse(
                 f"{self.child.command[-1]}: the import failed. {self._unready(silent)}"
             ) from None
-        self.declaration = declare(given)
+        self.family = family_of(given)
 
-    def exchange(self, case: Case, timeout: float) -> Answer:
+    def exchange(self, case: Any, timeout: float) -> Answer:
         answer: Answer = self._exchange(framed(case), timeout)
         return answer
 
@@ -123,11 +123,11 @@ class Program(Process):
                 f" flushing its standard output after each line? {self._unready(silent)}"
             ) from None
         with within(program):
-            self.declaration = protocol.declaration(message)
+            self.family = protocol.family(message)
 
-    def exchange(self, case: Case, timeout: float) -> Answer:
+    def exchange(self, case: Any, timeout: float) -> Answer:
         self.id += 1
-        longest = 2**20 + 400 * (case.parameters + case.x.size + case.y.size)
+        longest = 2**20 + 400 * case.entries
         advice = "" if self.replied else " Is it flushing its standard output after each line?"
 
         def wanted(message: dict[str, Any]) -> bool:
@@ -139,10 +139,11 @@ class Program(Process):
         try:
             message = self._await(protocol.request(case, self.id), wanted, longest, timeout)
         except Silent as silent:
-            silent.what += advice * (silent.equation == "timeout")
+            if silent.equation == "timeout":
+                silent.what += advice
             raise
         self.replied = True
-        return protocol.answer(message, case, self.declaration.bias)
+        return protocol.answer(message, case, self.family)
 
     def _await(
         self, request: bytes, wanted: Callable[[dict[str, Any]], bool], longest: int, timeout: float

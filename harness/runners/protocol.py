@@ -6,17 +6,18 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-import numpy as np
 import orjson
 
-from backcheck.impl.case import Case, Result
-from backcheck.impl.misuse import Misuse, one_of, version
-from backcheck.oracles.envelope import FIELDS
-from backcheck.properties.answers import Answer, Broken, Unsupported, read
-from backcheck.properties.declaration import Declaration
-from backcheck.properties.declare import declare
+from backcheck.families import family_of
+from backcheck.files.writing import json_line
+from backcheck.impl.reading.misuse import Misuse, version
+from backcheck.oracles.network.envelope import FIELDS
+from backcheck.oracles.rounding.envelope import Answer
+from backcheck.properties.engine.answers import Broken, Unsupported, doubles
+from backcheck.properties.engine.family import Family
 
-_KEYS = ("id", *FIELDS, "unsupported", "error")
+_ABOUT = ("id", "unsupported", "error")
+_KEYS = (*_ABOUT, *FIELDS)
 
 # A message may follow log text that had no newline of its own.
 _OPENING = re.compile(rb'\{\s*"')
@@ -27,18 +28,8 @@ _NON_FINITE = re.compile(
 )
 
 
-def dumps(document: Any) -> bytes:
-    """One line of JSON, whose floats read back exactly."""
-    return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE)
-
-
-def doubles(array: Any) -> Any:
-    """A narrower float's shortest digits would read back as another double."""
-    return np.ascontiguousarray(array, float) if np.ndim(array) else float(array)
-
-
-def request(case: Case, id: int) -> bytes:
-    return dumps({"id": id, **case.to_dict(doubles)})
+def request(case: Any, id: int) -> bytes:
+    return json_line({"id": id, **case.to_dict(doubles)})
 
 
 def objects(line: bytes) -> Iterator[dict[str, Any]]:
@@ -83,22 +74,18 @@ def is_garbled(line: bytes, id: int) -> bool:
     )
 
 
-def declaration(message: dict[str, Any]) -> Declaration:
+def family(message: dict[str, Any]) -> Family[Any, Any]:
     version(message.pop("backcheck"), "backcheck")
-    return declare(message)
+    return family_of(message)
 
 
-def answer(message: dict[str, Any], case: Case, bias: bool) -> Answer:
+def answer(message: dict[str, Any], case: Any, family: Family[Any, Any]) -> Answer:
     if message.get("unsupported") not in (None, False):
         raise Unsupported(message["unsupported"])
     if message.get("error") not in (None, False):
         raise Broken("crash", f"It reported an error: {message['error']}")
+    parts = {key: value for key, value in message.items() if key not in _ABOUT}
     try:
-        for key in message:  # a misspelt part would otherwise go unjudged
-            one_of(key, _KEYS, "The reply", "key")
-    except Misuse as error:
+        return family.parse(case, parts, "The reply")
+    except Misuse as error:  # a misspelt part would otherwise go unjudged
         raise Broken("shape", f"{error}.") from None
-    parts = {field: message.get(field) for field in FIELDS}
-    if "loss" in message and parts["loss"] is None:
-        parts["loss"] = np.nan
-    return read(case, Result(**parts), bias)

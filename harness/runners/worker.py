@@ -15,8 +15,8 @@ from types import ModuleType
 from typing import Any
 
 from backcheck.candidates import Candidate, marked
-from backcheck.impl.misuse import Misuse, one_of, within
-from backcheck.properties.answers import Broken, Unsupported
+from backcheck.impl.reading.misuse import Misuse, one_of, within
+from backcheck.properties.engine.answers import Broken, Unsupported
 from backcheck.runners.function import call
 
 HEADER = 8

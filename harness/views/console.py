@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import click
 
 from backcheck.files.writing import write
-from backcheck.impl.misuse import Misuse
-from backcheck.report import EXIT_CODES, Report
+from backcheck.impl.reading.misuse import Misuse
+from backcheck.report import EXIT_CODES, Outcome
 from backcheck.views.terminal import lines_of
 from backcheck.views.text import fitted
 
@@ -35,7 +35,7 @@ def _echo(text: str, err: bool = False) -> None:
             raise Misuse(f"cannot print: {error.strerror}") from None
 
 
-def publish(report: Report, json_file: str | None) -> int:
+def publish(report: Outcome, json_file: str | None) -> int:
     """Print the report, write its JSON if that is asked for, and give the exit code."""
     show(lines_of(report), err=json_file == "-")
     if json_file == "-":

@@ -2,12 +2,12 @@
 
 from xml.etree import ElementTree as xml
 
-from backcheck.report import Report
+from backcheck.impl.words import plain
+from backcheck.report import Outcome
 from backcheck.views.terminal import title
-from backcheck.views.text import plain
 
 
-def junit(report: Report, seconds: float, shard: tuple[int, int] | None = None) -> str:
+def junit(report: Outcome, seconds: float, shard: tuple[int, int] | None = None) -> str:
     name = plain(report.candidate)
     if shard:  # a CI server merges tests of one name, and a passing shard could hide a failing one
         name += f".shard-{shard[0]}-of-{shard[1]}"
@@ -20,7 +20,9 @@ def junit(report: Report, seconds: float, shard: tuple[int, int] | None = None) 
 
     # A CI server must not show an inconclusive run as green, so that is an error.
     outcome = {"pass": None, "fail": "failure", "inconclusive": "error"}[report.verdict]
-    faults = "; ".join(title(f) + f" ({f.mistake})" * bool(f.mistake) for f in report.failures)
+    faults = "; ".join(
+        f"{title(f)} ({f.mistake})" if f.mistake else title(f) for f in report.failures
+    )
     test("verdict", outcome, faults or " ".join(report.doubts), str(report))
     for feature, verdict in report.features.items():
         test(

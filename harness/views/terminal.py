@@ -3,11 +3,12 @@
 import shlex
 from collections.abc import Iterator
 
-from backcheck.report import Finding, Report
-from backcheck.views.text import COMMAND, WIDTH, count, network, plain
+from backcheck.impl.words import count, plain
+from backcheck.report import Finding, Outcome
+from backcheck.views.text import COMMAND, WIDTH
 
 
-def lines_of(report: Report) -> list[str]:
+def lines_of(report: Outcome) -> list[str]:
     return [
         *(line for finding in report.failures for line in (*failure(finding), "")),
         *summary(report),
@@ -19,7 +20,7 @@ def title(finding: Finding) -> str:
 
 
 def failure(finding: Finding) -> Iterator[str]:
-    left, right = f"FAIL  {title(finding)}", network(finding.case)
+    left, right = f"FAIL  {title(finding)}", finding.case.summary
     fits = len(left) + len(right) + 3 <= WIDTH
     yield from [left + right.rjust(WIDTH - len(left))] if fits else [left, f"      {right}"]
     yield ""
@@ -29,30 +30,36 @@ def failure(finding: Finding) -> Iterator[str]:
         yield f"  {COMMAND}backcheck explain {plain(shlex.quote(finding.saved))}"
 
 
-def headline(report: Report) -> str:
+def headline(report: Outcome) -> str:
     counts = [
         f"{count(report.cases, 'case')} judged in {report.dtype}",
         f"{report.declined} declined",
     ]
-    counts += [f"{report.unjudged} not judged"] * bool(report.unjudged)
-    counts += [f"{report.replayed} replayed"] * bool(report.replayed)
-    counts += [f"seed {report.seed}"] * (report.seed is not None)
-    faults = f"{count(len(report.failures), 'fault')}; " * bool(report.failures)
+    if report.unjudged:
+        counts.append(f"{report.unjudged} not judged")
+    if report.replayed:
+        counts.append(f"{report.replayed} replayed")
+    if report.seed is not None:
+        counts.append(f"seed {report.seed}")
+    faults = f"{count(len(report.failures), 'fault')}; " if report.failures else ""
     return f"{plain(report.candidate)}: {faults}{', '.join(counts)}"
 
 
-def strength(report: Report) -> list[tuple[str, str]]:
+def strength(report: Outcome) -> list[tuple[str, str]]:
     """What a run without failures could have seen."""
+    if report.failures:
+        return []
     rows = []
     if report.resolution and report.entry_resolution:
-        whole = f"{report.resolution:.1e} of the first layer's weight gradient"
-        single = f"{report.entry_resolution:.1e} of a typical single entry"
-        rows.append(("resolution", f"{whole}; {single}"))
+        whole = ", ".join(f"{each.best:.1e} of {name}" for name, each in report.measured.items())
+        rows.append(
+            ("resolution", f"{whole}; {report.entry_resolution:.1e} of a typical single entry")
+        )
     rows += [("covered", ", ".join(report.covered)), ("not covered", ", ".join(report.not_covered))]
-    return [row for row in rows if row[1] and not report.failures]
+    return [row for row in rows if row[1]]
 
 
-def summary(report: Report) -> Iterator[str]:
+def summary(report: Outcome) -> Iterator[str]:
     yield f"{report.verdict.upper()}  {headline(report)}"
     rows = [
         (verdict, ", ".join(name for name, each in report.features.items() if each == verdict))

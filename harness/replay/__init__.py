@@ -1,0 +1,1 @@
+"""Checking a candidate against a stored suite or baseline, in place of the plan."""

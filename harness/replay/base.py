@@ -1,0 +1,36 @@
+"""What a suite and a baseline share as a run's source of cases."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, ClassVar
+
+from backcheck.files.stored import Kind, read_rows
+from backcheck.impl.reading.documents import PathName
+from backcheck.impl.reading.misuse import Misuse
+from backcheck.impl.words import outside
+from backcheck.oracles.rounding.envelope import Envelope
+from backcheck.properties.engine.family import Family
+from backcheck.properties.engine.trials import Trial
+from backcheck.report import Finding
+
+
+class Replay(ABC):
+    kind: ClassVar[Kind]
+
+    def __init__(self, path: PathName) -> None:
+        self.path, self.rows = path, read_rows(path, self.kind)
+
+    def makers(self, family: Family[Any, Any]) -> Iterator[Callable[[], Envelope]]:
+        for n, (case, _) in enumerate(self.rows, 1):
+            if key := family.objection(case):
+                raise Misuse(f"{self.path}: case {n} is {outside(key, case)}")
+        return (partial(family.envelope, case) for case, _ in self.rows)
+
+    @abstractmethod
+    def compare(self, index: int, trial: Trial[Any]) -> None:
+        """Set the candidate's answer beside what is stored for the case."""
+
+    @abstractmethod
+    def findings(self, diagnosed: bool) -> list[Finding]:
+        """`diagnosed` says whether the run has failures of its own."""

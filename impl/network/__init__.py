@@ -1,0 +1,1 @@
+"""A dense network's case, and what carries it to the loops and back."""

@@ -1,0 +1,1 @@
+"""Reading users' values and files, and refusing bad ones."""

@@ -1,0 +1,1 @@
+"""A network's matrix form, and its envelope."""

@@ -1,0 +1,1 @@
+"""How far a sound implementation may be off: the rounding model that both families share."""

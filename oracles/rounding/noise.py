@@ -1,0 +1,220 @@
+"""Two ways to carry rounding errors through a computation.
+
+An error's size is a spread: one rounding of v has the spread u·|v|, and independent spreads add
+as a root sum of squares. `Variances` does just that, and is quick. `Probes` sends made-up errors
+through the same steps, and so also sees errors that share a cause and add up in step.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from backcheck.impl.dtypes import FORMATS, Array
+from backcheck.oracles.rounding.precision import Precision
+
+# A tolerance is this many spreads. A rounding's standard deviation is under 0.58 of its spread.
+SPREADS = 5.0
+
+# Squares of smaller spreads would underflow in float64.
+LEAST_SPREAD = 1e-140
+SIDES = np.array([-1.0, 0.0, 1.0]).reshape(3, 1, 1)
+
+Times = Callable[[Array, Array], Array]
+
+
+class Variances:
+    """An error is a squared spread, and all errors are taken to be independent.
+
+    It counts only the roundings that matter in most cases, and leaves the rest to the probes.
+    """
+
+    tiny = 0.0  # numbers below this may be flushed to zero
+
+    def __init__(self, precision: Precision) -> None:
+        self.precision = precision
+        # The expected values are themselves rounded, in float64.
+        own = FORMATS["float64"].u ** 2
+        self.u2 = precision.u**2 + own
+        self.input_u2 = self.u2 * precision.rounds_inputs
+        self.sum_u2 = FORMATS[precision.accumulate].u ** 2 + own
+        self.u: float = self.u2**0.5
+
+    def gain(self, slope: Any) -> Any:
+        return slope * slope
+
+    def spread(self, error: Array) -> Array:
+        spread: Array = np.sqrt(error)
+        return spread
+
+    def rounding(self, value: Array, units: Any) -> Array:
+        """The error of a new rounding of `value`, whose spread is `units` times u."""
+        error: Array = units * units * self.u2
+        return error
+
+    def points(self, z: Array, reach: Array) -> Array:
+        """Where to look at a function: below z, at it, above it, and perhaps elsewhere."""
+        points: Array = z + reach * SIDES
+        return points
+
+    def bend(self, slopes: Array) -> tuple[Array, Array]:
+        """From a function's slopes at the points: their change, and the steepest."""
+        return slopes[2] - slopes[1], slopes[1]
+
+    def with_staircase(self, error: Array, value: Array, units: Any, z: Array) -> Array:
+        """The error of a function of z, with what is added where it has only a few digits left."""
+        return error
+
+    def crossed(self, error: Array, a_error: Any, b_error: Any, times: Times) -> Array:
+        """The error of a product, with that of the factors' errors multiplied together."""
+        return error
+
+    def per_term(self, n: int) -> float:
+        """A sum S of n products t rounds with this times Σ t² + S², as a squared spread."""
+        return self.u2 + 2 * self.input_u2 + self.sum_u2 * (n - 1) / 2
+
+    def dot(self, a: Array, a_error: Any, b: Array, b_error: Any, total: Array) -> Array:
+        """The error of `total`, which is a @ b. An exact factor's error is None."""
+        a2 = a * a
+        left = self.per_term(len(b)) * a2
+        if a_error is not None:
+            left += a_error
+        error: Array = left.dot(b * b)
+        if b_error is not None:
+            error += a2.dot(b_error)
+        return error
+
+    def biased(self, value: Array, error: Array, biases: Array, n: int) -> Array:
+        """The error of `value`: the biases added to a sum of n terms, which had `error`."""
+        error += self.rounding(value, value)
+        return error
+
+    def column_sums(self, a: Array, a_error: Any, total: Array) -> Array:
+        error: Array = np.add.reduce(self.per_term(len(a)) * a * a + a_error, keepdims=True)
+        return error
+
+
+class Probes(Variances):
+    """An error is a stack of made-up errors, whose root mean square is its spread."""
+
+    def __init__(self, precision: Precision, count: int) -> None:
+        super().__init__(precision)
+        self.count, self.tiny = count, max(precision.tiny, LEAST_SPREAD)
+        self.restart(0)
+
+    def restart(self, *key: int) -> None:
+        """Make what follows independent of what was asked before."""
+        self.random = np.random.default_rng(key)
+
+    def gain(self, slope: Any) -> Any:
+        return slope
+
+    def spread(self, error: Array) -> Array:
+        spread: Array = np.sqrt(np.einsum("p...,p...->...", error, error) / self.count)
+        return spread
+
+    def rounding(self, value: Array, units: Any) -> Array:
+        return self._draw(value, super().rounding(value, units))
+
+    def points(self, z: Array, reach: Array) -> Array:
+        # Slopes peak at 0, which a long reach could step over.
+        nearest_zero = np.clip(0, z - reach, z + reach)
+        points: Array = np.concatenate([super().points(z, reach), [nearest_zero]])
+        return points
+
+    def bend(self, slopes: Array) -> tuple[Array, Array]:
+        below, slope, above, at_zero = slopes
+        change = above - slope
+        for other in (slope - below, at_zero - slope):
+            change = np.where(abs(other) > abs(change), other, change)
+        return change, np.copysign(abs(slope) + abs(change), slope)
+
+    def with_staircase(self, error: Array, value: Array, units: Any, z: Array) -> Array:
+        # Such a function is a staircase, so its error follows z, and with it the inputs.
+        spread = abs(units) * self.u * (value != 0)
+        coarse = abs(value) < 16 * spread
+        if not coarse.any():
+            return error
+        pace, phase = self.random.uniform(0, 2 * np.pi, (2, self.count, 1, 1))
+        steps: Array = np.where(coarse, np.minimum(spread, abs(value)), 0) * np.sin(
+            pace * z + phase
+        )
+        steps += error
+        return steps
+
+    def crossed(self, error: Array, a_error: Any, b_error: Any, times: Times) -> Array:
+        if a_error is not None and b_error is not None:
+            error = error + times(a_error, b_error)
+        return error
+
+    def biased(self, value: Array, error: Array, biases: Array, n: int) -> Array:
+        # The sum is rounded before the bias is added, or else carries it through every addition.
+        carried = (self.sum_u2 * (n - 1) + self.input_u2) * np.square(biases, dtype=float)
+        error = error + self._draw(value, self.u2 * value * value + carried)
+        if len(value) > 8:
+            # Samples that differ by less than a rounding all round to one number. The error is
+            # then their deviation itself, which follows the inputs and does not average out.
+            deviation, spread = value - value.mean(axis=0), self.u * abs(value)
+            lost = np.clip(deviation, -spread, spread) * (deviation.std(axis=0) < spread)
+            error += lost * np.copysign(0.5, self.random.random((self.count, 1, 1)) - 0.5)
+        return error
+
+    def column_sums(self, a: Array, a_error: Any, total: Array) -> Array:
+        return self.dot(np.ones((1, len(a))), None, a, a_error, total)
+
+    def _underflow(self, size: Array) -> Array:
+        """A subnormal number may be flushed to zero, or rounded up to a multiple of itself."""
+        spread: Array = np.maximum(size / 2, np.minimum(2 * size, self.u * self.tiny))
+        return spread
+
+    def _draw(self, value: Array, variance: Array) -> Array:
+        # Half of the variance is each entry's own. The rest is shared by all entries, with and
+        # without their sign, because equal numbers round alike and approximations are biased.
+        flushed = np.where(abs(value) < 2 * self.tiny, self._underflow(abs(value)), 0)
+        shared = np.copysign(0.5, self.random.random((2, self.count, 1, 1)) - 0.5)
+        own = (self.random.random((self.count, *value.shape), np.float32) - 0.5) * 6**0.5
+        error: Array = shared[1] * np.sign(value)
+        error += shared[0]
+        error += own
+        error *= np.sqrt(variance + flushed * flushed + LEAST_SPREAD**2)
+        return error
+
+    def dot(self, a: Array, a_error: Any, b: Array, b_error: Any, total: Array) -> Array:
+        n, squares, peak = len(b), (a * a) @ (b * b), _peak(a, b)
+        variance = self.per_term(n) * (squares + peak * peak)
+        variance += n * self._underflow(np.minimum(np.sqrt(squares / n), self.tiny)) ** 2
+        if n > 4:
+            # Equal terms round the same way at each addition, as do terms too small to register.
+            grain = min(1, n * self.sum_u2**0.5)  # of the running sum, as a share of one term
+            alike = np.maximum(_repeats(a, grain)[:, None], _repeats(b.T, grain))
+            alike = np.maximum(alike, grain)
+            variance += self.sum_u2 * (alike * n * peak / 6) ** 2
+        error = self._draw(total, variance)
+        if a_error is not None:
+            error += a_error @ b
+        if b_error is not None:
+            error += a @ b_error
+        return self.crossed(error, a_error, b_error, np.matmul)
+
+
+def _peak(a: Array, b: Array) -> Array:
+    """About the largest running sum in a @ b: far above the total if the terms are sorted."""
+    step = max(8, -(-len(b) // 8))
+    parts = [
+        a[:, start : start + step] @ b[start : start + step] for start in range(0, len(b), step)
+    ]
+    peak: Array = abs(np.cumsum(parts, axis=0)).max(axis=0)
+    return peak
+
+
+def _repeats(rows: Array, grain: float) -> Array:
+    """The share of each row's entries that equal another in size, or are within `grain` of many."""
+    ordered, many = np.sort(abs(rows), axis=1), max(1, rows.shape[1] // 8)
+
+    def share(apart: int, within: float) -> Array:
+        low, high = ordered[:, :-apart], ordered[:, apart:]
+        found: Array = ((high - low <= within * low) & (low > 0)).mean(axis=1)
+        return found
+
+    most: Array = np.maximum(share(1, 0), share(many, grain))
+    return most

@@ -1,0 +1,1 @@
+"""What happens to a case of any family: asking, comparing, shrinking and tracing faults."""

@@ -1,0 +1,1 @@
+"""Planning, building and changing a network's cases."""

@@ -1,0 +1,1 @@
+"""Shrinking, locating and naming a network's fault."""
