@@ -66,6 +66,6 @@ def _report(tally: Tally, options: Options, advice: list[str]) -> Report:
     names = [*ACTIVATIONS, *LOSSES]
     report.features = {name: "pass" for name in names if name in tally.functions}
     report.not_covered = [name for name in names if name not in tally.functions]
-    if 2 * tally.judged["finite_differences"] < tally.cases or not tally.cases:
+    if 2 * tally.judged["finite_differences"] < tally.cases - tally.on_kinks or not tally.cases:
         report.doubts.append("Finite differences could judge too few of the cases.")
     return report

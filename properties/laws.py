@@ -43,6 +43,8 @@ def agree(
 def _agrees(got: Array, loops: Array, envelope: NetworkEnvelope, part: Part, error: Any) -> bool:
     for block in envelope.blocks(part):
         own = np.broadcast_to(error, got.shape)[block]
+        if envelope.on_kink:  # the two may lie at opposite ends of the band
+            own = own + envelope.band(part, block).tolerance
         bands = (find(part, block) for find in (envelope.screen, envelope.band))
         if not any(inside(got[block], Band(loops[block], b.tolerance + own)) for b in bands):
             return False
@@ -105,6 +107,8 @@ def permuting_units_permutes_gradients(envelope: NetworkEnvelope, loops: Answer)
 
 def downhill_lowers_loss(envelope: NetworkEnvelope, loops: Answer) -> None:
     """A step so small that it crosses no kink lowers the loss by about rate · ‖gradient‖²."""
+    if envelope.on_kink:
+        return
     case, loss = envelope.case, float(loops[Part("loss")])
     size = sum(float((gradient**2).sum()) for part, gradient in loops.items() if part.layer) ** 0.5
     rate = 1e-7 / max(size, 1)

@@ -22,7 +22,7 @@ from backcheck.properties.networks.cases.build import build
 from backcheck.properties.networks.cases.recipe import Recipe
 from backcheck.properties.networks.declaration import Choice, Declaration
 from backcheck.properties.networks.keys import everything
-from backcheck.properties.strategies import recipes
+from backcheck.properties.strategies import envelopes
 
 _SHRINK_CALLS = 300
 
@@ -30,6 +30,7 @@ _SHRINK_CALLS = 300
 @dataclass
 class Tally:
     cases: int = 0
+    on_kinks: int = 0
     judged: Counter[str] = field(default_factory=Counter)  # by each oracle
     worst: dict[str, float] = field(default_factory=dict)
     functions: set[str] = field(default_factory=set)
@@ -57,13 +58,13 @@ def cross_check(
         print_blob=False,
         verbosity=hypothesis.Verbosity.quiet,
     )
-    @hypothesis.given(recipes(declarations[0]), st.sampled_from(range(len(declarations))))
-    def holds(recipe: Recipe, which: int) -> None:
+    @hypothesis.given(st.one_of([envelopes(declaration) for declaration in declarations]))
+    def holds(envelope: NetworkEnvelope) -> None:
         calls["shrink"] += tally.violation is not None
         if calls["shrink"] > _SHRINK_CALLS:  # Hypothesis has no setting for this
             raise _Enough
         try:
-            _examine(recipe, declarations[which], oracles, Tally() if tally.violation else tally)
+            _examine(envelope, declarations[0], oracles, Tally() if tally.violation else tally)
         except laws.Violation as violation:
             if (
                 tally.violation is None
@@ -73,8 +74,8 @@ def cross_check(
             raise
         advance()
 
-    for n, recipe in enumerate(covering):
-        holds = hypothesis.example(recipe, n % len(declarations))(holds)
+    for recipe, declaration in zip(covering, cycle(declarations)):
+        holds = hypothesis.example(build(recipe, declaration))(holds)
     with suppress(laws.Violation, _Enough):
         holds()
     return tally
@@ -95,9 +96,8 @@ class _Enough(BaseException):
 
 
 def _examine(
-    recipe: Recipe, declaration: Declaration, oracles: dict[str, Oracle], tally: Tally
+    envelope: NetworkEnvelope, declaration: Declaration, oracles: dict[str, Oracle], tally: Tally
 ) -> None:
-    envelope = build(recipe, declaration) or hypothesis.reject()
     case = envelope.case
     loops = read(case, bridge.reference(case))
     gaps = {
@@ -108,9 +108,12 @@ def _examine(
         gaps["finite_differences"] = _against_differences(envelope, loops)
     for law in laws.LAWS.values():
         law(envelope, loops)
-    _both_forms(recipe, declaration)
+    _both_forms(Recipe.of(case, (0,)), declaration)
 
+    if envelope.on_kink:  # each oracle may choose its own slope, so their gap says nothing
+        gaps = dict.fromkeys(gaps, 0.0)
     tally.cases += 1
+    tally.on_kinks += int(envelope.on_kink)
     tally.functions.update(case.names)
     tally.judged.update(gaps.keys())
     tally.worst |= {name: max(gap, tally.worst.get(name, 0)) for name, gap in gaps.items()}

@@ -113,7 +113,12 @@ def test_cases_are_exact_fresh_and_clear_of_kinks(dtype):
         if envelope.L.function.targets == "distribution":
             assert (np.add.accumulate(case.y, axis=1)[:, -1] == 1).all()
         for k, f in envelope.f.items():
-            if f.function.kinks and recipe.style is not Style.KINKS and len(case.layers) < 5:
+            # Without a bias to shift it, a unit cannot always be clear for every sample.
+            if (
+                f.function.kinks
+                and recipe.style not in (Style.KINKS, Style.INITIAL)
+                and len(case.layers) < 5
+            ):
                 assert not near_kink(f, envelope.q(k), envelope.tolerance("q", k)).any()
 
 

@@ -8,14 +8,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import sympy
-from hypothesis import given, settings
+from hypothesis import Phase, find, given, settings
 
 import backcheck
 from backcheck.impl import general, squared_error
 from backcheck.impl.maths import Scalars
 from backcheck.impl.network import bridge
 from backcheck.oracles.high_precision import high_precision
-from support import CASE, one_by_one
+from support import CASE, one_by_one, report_of
 
 
 class Unspecified:
@@ -149,11 +149,41 @@ def test_saturated_cross_entropies(z, activation, loss, y, delta, loss_over_z):
     assert np.isfinite(result.outputs).all()
 
 
-@settings(max_examples=150)
-@given(backcheck.properties.cases(l2=True, reduction="mean_all"))
-def test_floats_and_fifty_digits_are_both_judged_right(case):
-    for result in (backcheck.reference(case), high_precision(case)):
-        try:
-            backcheck.verify(case, result)
-        except backcheck.Failure as failure:
-            assert failure.report.verdict == "inconclusive"
+def test_floats_and_fifty_digits_are_both_judged_right():
+    verdicts = []
+
+    @settings(max_examples=150)
+    @given(backcheck.properties.cases(l2=True, reduction="mean_all"))
+    def holds(case):
+        for result in (backcheck.reference(case), high_precision(case)):
+            verdicts.append(report_of(backcheck.verify, case, result).verdict)
+            assert verdicts[-1] != "fail"
+
+    holds()
+    assert verdicts.count("pass") > 0.75 * len(verdicts)
+
+
+def test_the_strategys_numbers_shrink():
+    cases = backcheck.properties.cases(activations=["identity"], losses=["squared_error"])
+    case = find(cases, lambda case: backcheck.reference(case).loss > 2)
+    assert case.parameters <= 3 and {*backcheck.flatten(case), *case.x[0], *case.y[0]} <= {
+        -1,
+        0,
+        1,
+        2,
+    }
+
+
+@pytest.mark.parametrize(
+    "holds",
+    [
+        lambda case, q: max(case.sizes) > 16,
+        lambda case, q: 0 in q and case.names[0] == "relu",
+        lambda case, q: max(q) > 15 and "tanh" in case.names,
+    ],
+    ids=["wide", "on a kink", "saturated"],
+)
+def test_the_strategy_reaches(holds):
+    cases = backcheck.properties.cases(activations=["relu", "tanh"], depth=[1, 1])
+    quickly = settings(phases=[Phase.generate], max_examples=500)
+    assert find(cases, lambda c: holds(c, bridge.trace(c).samples[0].q.values()), settings=quickly)

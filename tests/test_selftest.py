@@ -66,13 +66,16 @@ def test_a_thousand_cases():
     report = cli_report("selftest", "--cases", 1000, "--seed", 0)
     assert report["verdict"] == "pass" and report["cases"] == 1000
     assert set(report["oracles"]) == {"finite_differences", "torch", "jax"}
-    assert min(report["oracles"].values()) >= 950
+    # Finite differences abstain on a kink.
+    assert report["oracles"]["torch"] == report["oracles"]["jax"] == 1000
+    assert report["oracles"]["finite_differences"] >= 900
     assert list(report["features"].values()) == ["pass"] * 33
     assert not list(Path().iterdir())
 
 
 def test_the_frameworks_agree_to_rounding():
     tally = cross_check(frameworks()[0], 200, 1, lambda: None)
+    assert tally.on_kinks > 5
     assert tally.violation is None and max(tally.worst["torch"], tally.worst["jax"]) < 1e-12
 
 

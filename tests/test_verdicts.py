@@ -327,3 +327,11 @@ def test_samples_closer_than_a_rounding_round_alike():
     layers = [Layer([[0.01]], [19], "identity")]
     case = Case(layers, "half_squared_error", x, 0 * x + 19, dtype="bfloat16")
     assert verdict(case, correct.make("mixed", "bfloat16")(case)) != "fail"
+
+
+def test_a_sine_whose_argument_is_unsure_by_a_period():
+    for bias in np.arange(17, 19, 0.125):
+        layer = Layer(np.full((1, 129), 0.01), [bias], "sin")
+        case = Case([layer], "huber", np.ones((1, 129)), [[2]], dtype="bfloat16")
+        result = correct.make("sequential", "bfloat16")(case)
+        assert verdict(case, result, accumulate="bfloat16") != "fail"

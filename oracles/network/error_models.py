@@ -1,7 +1,7 @@
-"""How much the sound ways of writing each function round: spreads of value and slope, in u.
+"""How much sound code rounds in a network's losses and in users' formulas.
 
-A model covers every textbook form, so it is absolute wherever one of them subtracts near 1:
-a(1 − a), 1 − a², e^z − 1, log(1 + e^z), (e^2z − 1) / (e^2z + 1). The tests measure them.
+Each model gives the spreads of a value and of its slope, in u. A loss's model covers both its fused
+form and the textbook's chain through the output activation. The tests hold each from both sides.
 """
 
 from collections.abc import Callable
@@ -12,53 +12,16 @@ import numpy as np
 from backcheck.impl.dtypes import Array
 from backcheck.impl.maths import FLOATS
 from backcheck.impl.table import Bound, Function, sigmoid, softmax, softplus
+from backcheck.oracles.rounding.activations import MODELLED, Spreads, activation_spreads
+from backcheck.oracles.rounding.counting import UncertainMaths
 from backcheck.oracles.rounding.noise import LEAST_SPREAD, Variances
 from backcheck.oracles.rounding.precision import COMPUTE
-from backcheck.oracles.rounding.uncertain import Uncertain, UncertainMaths, plain
-
-Spreads = tuple[Any, Any]
+from backcheck.oracles.rounding.uncertain import Uncertain, plain
 
 
 def _sigmoid(a: Array) -> Any:
+    """The spread of a sigmoid's output: (1 + tanh(z / 2)) / 2 has an absolute error."""
     return 0.6 + a
-
-
-def _gelu_tanh(z: Array, v: Array, s: Array, p: None) -> Spreads:
-    size = np.minimum(abs(z), 20)  # beyond this, every tanh is exactly ±1
-    return 1.3 * abs(z) + 2 * abs(v), 2 + size * (1.8 + 0.26 * size * size)
-
-
-def _exact(z: Array, v: Array, s: Array, p: None) -> Spreads:
-    return 0.0, 0.0
-
-
-# Each takes the argument z, the value v, the slope s and the parameter p.
-_ACTIVATIONS: dict[str, Callable[..., Spreads]] = {
-    "identity": _exact,
-    "relu": _exact,
-    "relu6": lambda z, v, s, p: (z / 2 * (z > 6), 0.0),  # relu(z) − relu(z − 6)
-    "hard_tanh": lambda z, v, s, p: (0.5 + abs(z) / 2, 0.0),  # (|z + 1| − |z − 1|) / 2
-    "leaky_relu": lambda z, v, s, p: (abs(z) + abs(v) / 2, 0.5 + abs(s) / 2),
-    "hard_sigmoid": lambda z, v, s, p: (0.7 + v / 2, 1.5 * s),
-    "sigmoid": lambda z, v, s, p: (_sigmoid(v), _sigmoid(v) * abs(1 - 2 * v) + 2 * s),
-    "tanh": lambda z, v, s, p: (
-        1.3 + 1.2 * abs(v),
-        1.5 + 4.5 * abs(v) + np.minimum(abs(z), 20) / 8,
-    ),
-    "sin": lambda z, v, s, p: (1.5 * v, 1.5 * s),
-    "exp": lambda z, v, s, p: (1.7 * v, 1.7 * s),
-    "softplus": lambda z, v, s, p: (1 + 1.5 * v, 1.2 + s + 0.5 * np.clip(z, 0, 40)),
-    "softsign": lambda z, v, s, p: (1.5 * v, s + 2 / (1 + abs(z))),
-    "silu": lambda z, v, s, p: (0.6 * abs(z) + 2 * abs(v), 1.5 + 1.7 * abs(z)),
-    "mish": lambda z, v, s, p: (
-        1.5 * (abs(z) + abs(v)),
-        2.5 + 5 * abs(z) + 0.3 * np.clip(z, 0, 20) ** 2,
-    ),
-    "gelu": lambda z, v, s, p: (2.5 * abs(z) + 1.5 * abs(v), 3.5 + 0 * z),
-    "gelu_tanh": _gelu_tanh,
-    "elu": lambda z, v, s, p: (1.5 * p * (z <= 0), 2 * p * (z <= 0)),
-    "selu": lambda z, v, s, p: (np.where(z > 0, 1.5 * v, 3), np.where(z > 0, 1.5, 4)),
-}
 
 
 def _cosh(a: Array, y: Array, v: Array, s: Array, p: None) -> Spreads:
@@ -68,12 +31,14 @@ def _cosh(a: Array, y: Array, v: Array, s: Array, p: None) -> Spreads:
 
 # Each takes the output a, the target y, the value v, the slope s and the parameter p.
 _LOSSES: dict[str, Callable[..., Spreads]] = {
+    # The difference is rounded and squared, and the square is rounded: √(2² + 1 + 1) at most.
     "half_squared_error": lambda a, y, v, s, p: (2.5 * v, s),
     "squared_error": lambda a, y, v, s, p: (2.5 * v, s),
     "absolute_error": lambda a, y, v, s, p: (v, 0 * s),
+    # Its slope may be written as a difference, d − max(|d| − p, 0) · sign(d).
     "huber": lambda a, y, v, s, p: (3 * v, abs(s) + p),
     "log_cosh": _cosh,
-    "hinge": lambda a, y, v, s, p: (v + abs(a), 0 * s),
+    "hinge": lambda a, y, v, s, p: (v + abs(a), 0 * s),  # y · a, then 1 − that
     "negative_log_likelihood": lambda a, y, v, s, p: (v, 0 * s),
 }
 
@@ -85,9 +50,10 @@ def elementwise(f: Bound, noise: Variances, v: Array, s: Array, z: Array, *y: Ar
         return _FUSED[name](z, y[0], v, s, COMPUTE[noise.precision.compute].u, approximate)
     if y:
         return _LOSSES[name](z, *y, v, s, f.p) if name in _LOSSES else _formula(f, noise, z, *y)
-    value, slope = (
-        _ACTIVATIONS[name](z, v, s, f.p) if name in _ACTIVATIONS else _formula(f, noise, z)
-    )
+    if name in MODELLED:
+        value, slope = activation_spreads(name, z, v, s, f.p)
+    else:
+        value, slope = _formula(f, noise, z)
     if approximate:
         return abs(value) + approximate, abs(slope) + 1.5 * approximate
     return value, slope
@@ -108,7 +74,7 @@ class _Modelled(UncertainMaths):
         derivatives = f(at), f.prime(at), bend
         if not isinstance(z, Uncertain):
             return derivatives[order]
-        units = _ACTIVATIONS[function.name](at, *derivatives[:2], None)[order]
+        units = activation_spreads(function.name, at, *derivatives[:2])[order]
         return z.derived(derivatives[order], units + 0 * at, (z, derivatives[order + 1]))
 
 
@@ -140,14 +106,16 @@ def _over(top: Any, bottom: Array, u: float) -> Array:
 
 def _log1p(x: Array, u: float) -> Any:
     """In float64, JAX's is off by up to 128 u where it changes its method, at 1 − √2."""
-    return 64 * (abs(x + 0.39) < 0.025) if u < 1e-10 else 0
+    return np.where(abs(x + 0.39) < 0.025, 64, 0) if u < 1e-10 else 0
 
 
 def _binary(z: Array, y: Array, v: Array, s: Array, u: float, approximate: float) -> Spreads:
     a, rest = sigmoid(FLOATS, z), sigmoid(FLOATS, -z)
     off = _sigmoid(a) + approximate
+    # A logarithm turns the output's error into a relative one. The fused form has terms of |z|.
     value = off * (_over(y, a, u) + _over(1 - y, rest, u)) + 1 + abs(z) + 2 * v + _log1p(-a, u)
     unfused = abs(s) * (_over(a * off, rest, u) + _over(approximate, a, u))
+    # The last term is for exp(z − softplus z), as JAX differentiates a softplus.
     return value, off + y + abs(s) + unfused + 0.5 * np.minimum(abs(z), 40)
 
 
@@ -161,6 +129,7 @@ def _sigmoid_entropy(
 
 
 def _exp_poisson(z: Array, y: Array, v: Array, s: Array, u: float, approximate: float) -> Spreads:
+    """An exponential and a sum give 2.5, and y · log(e^z) or y / a · a gives 2."""
     a = np.exp(z)
     table = approximate + _over(approximate * y, a, u)
     return 2.5 * a + y * (2 + 2 * abs(z)) + table, 2.5 * a + 2 * y + table
@@ -170,7 +139,7 @@ def _softplus_poisson(
     z: Array, y: Array, v: Array, s: Array, u: float, approximate: float
 ) -> Spreads:
     a, gate = softplus(FLOATS, z), sigmoid(FLOATS, z)
-    off, slope_off = (each + approximate for each in _ACTIVATIONS["softplus"](z, a, gate, None))
+    off, slope_off = (each + approximate for each in activation_spreads("softplus", z, a, gate))
     ratio = _over(y, a, u)
     value = off * (1 + ratio) + 2 * (a + abs(v))
     slope = (slope_off + 2 * gate) * (1 + ratio) + ratio * _over(gate * off, a, u) + 2 * abs(s)

@@ -8,8 +8,9 @@ import numpy as np
 from backcheck.impl.dtypes import Array
 from backcheck.impl.table import IDENTITY, Bound, softmax
 from backcheck.oracles.network import error_models
+from backcheck.oracles.rounding.counting import UNCERTAIN
 from backcheck.oracles.rounding.noise import SIDES
-from backcheck.oracles.rounding.uncertain import UNCERTAIN, Uncertain
+from backcheck.oracles.rounding.uncertain import Uncertain
 
 
 class Applied(NamedTuple):
@@ -61,6 +62,8 @@ def _elementwise(f: Bound, z: Uncertain, *y: Array) -> Applied:
     noise, reach = z.noise, z.tolerance()
     if f.function.kinks:
         reach += abs(z.value) * 2.0**-51  # even an exact z must reach its neighbours
+    if f.function.periodic:  # a whole period away, the slope would seem not to have changed
+        reach = np.minimum(reach, 1)
     points = noise.points(z.value, reach)
     value, slopes = f(z.value, *y), f.prime(points, *y)
     if slopes.ndim == 2:  # the slope does not depend on z

@@ -1,14 +1,11 @@
 """Matrices that know how far a sound implementation's copy of them may be off."""
 
 from collections.abc import Callable
-from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from backcheck.impl.dtypes import FORMATS, Array
-from backcheck.impl.formula import DERIVATIVES, evaluate, parse
-from backcheck.impl.maths import FLOATS, Maths, Number
 from backcheck.oracles.rounding.noise import LEAST_SPREAD, SPREADS, Times, Variances
 
 # Entries of a weight matrix handled at once. This bounds memory, and keeps the work in cache.
@@ -190,44 +187,3 @@ def _side_by_side(blocks: list[Uncertain]) -> Uncertain:
     )
     assert value is not None
     return Uncertain(blocks[0].noise, value, error, slack)
-
-
-@cache
-def _slope_formula(name: str) -> Any:
-    return parse(f"-({DERIVATIVES['erf']})" if name == "erfc" else DERIVATIVES[name])
-
-
-class UncertainMaths(Maths):
-    """Runs the table's own formulas, and counts a rounding at each of their steps."""
-
-    def elementary(self, name: str) -> Callable[[Number], Number]:
-        return partial(self._call, name)
-
-    def _call(self, name: str, z: Number) -> Number:
-        value = getattr(FLOATS, name)(plain(z))
-        if not isinstance(z, Uncertain):
-            return value
-        # Good libraries stay within 4 units in the last place. These three are often built from
-        # a difference of numbers near 1, which makes their error absolute.
-        units = 1.5 * abs(value) + (name in ("tanh", "erfc", "expm1"))
-        return z.derived(value, units, (z, evaluate(_slope_formula(name), FLOATS, {"z": z.value})))
-
-    def if_positive(self, test: Number, yes: Number, no: Number) -> Number:
-        chosen = plain(test) > 0
-        value = np.where(chosen, plain(yes), plain(no))
-        unsure = [each for each in (yes, no) if isinstance(each, Uncertain)]
-        if not unsure:
-            return value
-        errors = (getattr(each, "error", None) for each in (yes, no))
-        nothing = unsure[0].noise.rounding(0 * chosen, 0 * chosen)
-        error = np.where(chosen, *(nothing if each is None else each for each in errors))
-        return Uncertain(unsure[0].noise, value, error)
-
-    def sum(self, z: Number) -> Number:
-        return z.row_sums() if isinstance(z, Uncertain) else FLOATS.sum(z)
-
-    def largest(self, z: Number) -> Number:
-        return FLOATS.largest(plain(z))
-
-
-UNCERTAIN = UncertainMaths()

@@ -15,7 +15,8 @@ from backcheck.impl.maths import FLOATS
 from backcheck.impl.table import ACTIVATIONS, LOSSES, Bound
 from backcheck.oracles.network.matrix import Backprop
 from backcheck.oracles.network.pointwise import Applied, activate, apply_loss
-from backcheck.oracles.rounding.uncertain import UNCERTAIN, Uncertain
+from backcheck.oracles.rounding.counting import UNCERTAIN
+from backcheck.oracles.rounding.uncertain import Uncertain
 
 
 class Mistaken(Backprop):
