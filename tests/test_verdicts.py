@@ -335,3 +335,8 @@ def test_a_sine_whose_argument_is_unsure_by_a_period():
         case = Case([layer], "huber", np.ones((1, 129)), [[2]], dtype="bfloat16")
         result = correct.make("sequential", "bfloat16")(case)
         assert verdict(case, result, accumulate="bfloat16") != "fail"
+
+
+@pytest.mark.parametrize("name, dtype", [("sequential", "float32"), ("mixed", "float16")])
+def test_among_many_equal_entries_none_gets_a_small_tolerance_by_chance(name, dtype):
+    assert large_case_verdict("equal weights, 4096 wide", name, dtype, seed=8002) != "fail"

@@ -13,7 +13,13 @@ from backcheck.oracles.rounding.uncertain import Uncertain, plain
 LIBRARY = (
     1.5  # the spread of a library's function, in u. Good ones stay within 4 in the last place.
 )
-_CANCELLING = ("tanh", "erfc", "expm1")  # often built from a difference of numbers near 1
+# These are often built from a sum or a difference of numbers near 1. The error of erf is XLA's.
+_ABSOLUTE = {"tanh": 1, "erfc": 1, "expm1": 1, "log1p": 1, "erf": 3}
+
+
+def library_spread(name: str, value: Number) -> Number:
+    """Of one of the elementary functions, in u."""
+    return LIBRARY * abs(value) + _ABSOLUTE.get(name, 0)
 
 
 @cache
@@ -35,7 +41,7 @@ class UncertainMaths(Maths):
         return z.derived(value, units, (z, evaluate(_slope_formula(name), FLOATS, {"z": z.value})))
 
     def units(self, name: str, value: Number) -> Number:
-        return LIBRARY * abs(value) + (1 if name in _CANCELLING else 0)
+        return library_spread(name, value)
 
     def if_positive(self, test: Number, yes: Number, no: Number) -> Number:
         chosen = plain(test) > 0

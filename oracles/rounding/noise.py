@@ -52,6 +52,30 @@ class Variances:
         error: Array = units * units * self.u2
         return error
 
+    def draw(self, value: Array, variance: Array) -> Array:
+        """The same, from its squared spread."""
+        return variance
+
+    def dot_variance(self, a: Array, b: Array, total: Array) -> Array:
+        """Of the rounding in `total`, which is a @ b."""
+        return self._summed(a.shape[-1], np.square(a) @ np.square(b), total, self.per_term(1))
+
+    def sum_variance(self, a: Array, axes: tuple[int, ...], total: Array) -> Array:
+        n = a.size // max(1, total.size)
+        return self._summed(n, np.square(a).sum(axes, keepdims=True), total, 0)
+
+    def scatter_variance(self, counts: Array, squares: Array, total: Array) -> Array:
+        """Of sums that each have their own number of terms."""
+        return np.where(counts > 1, self._summed(counts, squares, total, 0), 0)
+
+    def _summed(self, n: Any, squares: Array, total: Array, each: float) -> Array:
+        """`each` is for making a term. The last rounding is to the dtype."""
+        running = self.sum_u2 * (n - 1) / 2
+        variance: Array = np.square(total)
+        variance *= running + self.u2
+        variance += (running + each) * squares
+        return variance
+
     def points(self, z: Array, reach: Array) -> Array:
         """Where to look at a function: below z, at it, above it, and perhaps elsewhere."""
         points: Array = z + reach * SIDES
@@ -84,8 +108,8 @@ class Variances:
             error += a2.dot(b_error)
         return error
 
-    def biased(self, value: Array, error: Array, biases: Array, n: int) -> Array:
-        """The error of `value`: the biases added to a sum of n terms, which had `error`."""
+    def biased(self, value: Array, error: Array, biases: Array, weights: Array) -> Array:
+        """The error of `value`: the biases added to the sums over the weights, which had `error`."""
         error += self.rounding(value, value)
         return error
 
@@ -114,7 +138,7 @@ class Probes(Variances):
         return spread
 
     def rounding(self, value: Array, units: Any) -> Array:
-        return self._draw(value, super().rounding(value, units))
+        return self.draw(value, super().rounding(value, units))
 
     def points(self, z: Array, reach: Array) -> Array:
         # Slopes peak at 0, which a long reach could step over.
@@ -147,10 +171,12 @@ class Probes(Variances):
             error = error + times(a_error, b_error)
         return error
 
-    def biased(self, value: Array, error: Array, biases: Array, n: int) -> Array:
+    def biased(self, value: Array, error: Array, biases: Array, weights: Array) -> Array:
         # The sum is rounded before the bias is added, or else carries it through every addition.
-        carried = (self.sum_u2 * (n - 1) + self.input_u2) * np.square(biases, dtype=float)
-        error = error + self._draw(value, self.u2 * value * value + carried)
+        n = weights.shape[1]
+        additions = n - 1 + ((_repeats(weights, 0) * n / 6) ** 2 if n > 4 else 0)  # as in `dot`
+        carried = (self.sum_u2 * additions + self.input_u2) * np.square(biases, dtype=float)
+        error = error + self.draw(value, self.u2 * value * value + carried)
         if len(value) > 8:
             # Samples that differ by less than a rounding all round to one number. The error is
             # then their deviation itself, which follows the inputs and does not average out.
@@ -167,7 +193,7 @@ class Probes(Variances):
         spread: Array = np.maximum(size / 2, np.minimum(2 * size, self.u * self.tiny))
         return spread
 
-    def _draw(self, value: Array, variance: Array) -> Array:
+    def draw(self, value: Array, variance: Array) -> Array:
         # Half of the variance is each entry's own. The rest is shared by all entries, with and
         # without their sign, because equal numbers round alike and approximations are biased.
         flushed = np.where(abs(value) < 2 * self.tiny, self._underflow(abs(value)), 0)
@@ -176,20 +202,34 @@ class Probes(Variances):
         error: Array = shared[1] * np.sign(value)
         error += shared[0]
         error += own
-        error *= np.sqrt(variance + flushed * flushed + LEAST_SPREAD**2)
+        # Among many entries, some would by chance get small errors from all of the few probes.
+        error *= np.sqrt(variance + flushed * flushed + LEAST_SPREAD**2) / self.spread(error)
         return error
 
-    def dot(self, a: Array, a_error: Any, b: Array, b_error: Any, total: Array) -> Array:
-        n, squares, peak = len(b), (a * a) @ (b * b), _peak(a, b)
-        variance = self.per_term(n) * (squares + peak * peak)
+    def dot_variance(self, a: Array, b: Array, total: Array, ones: bool = False) -> Array:
+        """If b is all `ones`, only the entries of a can repeat."""
+        n, squares, peak = a.shape[-1], (a * a) @ (b * b), _peak(a, b)
+        variance: Array = self.per_term(n) * (squares + peak * peak)
         variance += n * self._underflow(np.minimum(np.sqrt(squares / n), self.tiny)) ** 2
         if n > 4:
             # Equal terms round the same way at each addition, as do terms too small to register.
             grain = min(1, n * self.sum_u2**0.5)  # of the running sum, as a share of one term
-            alike = np.maximum(_repeats(a, grain)[:, None], _repeats(b.T, grain))
-            alike = np.maximum(alike, grain)
+            alike = np.maximum(_repeats(a, grain)[..., None], grain)
+            if not ones:
+                alike = np.maximum(alike, _repeats(b.swapaxes(-1, -2), grain)[..., None, :])
             variance += self.sum_u2 * (alike * n * peak / 6) ** 2
-        error = self._draw(total, variance)
+        return variance
+
+    def sum_variance(self, a: Array, axes: tuple[int, ...], total: Array) -> Array:
+        rows = np.moveaxis(a, axes, range(-len(axes), 0)).reshape(total.size, -1)
+        return self.dot_variance(rows, np.ones((rows.shape[1], 1)), total, True).reshape(total.shape)
+
+    def scatter_variance(self, counts: Array, squares: Array, total: Array) -> Array:
+        alike = np.where(counts > 4, self.sum_u2 * np.square(counts * total / 6), 0)
+        return np.asarray(super().scatter_variance(counts, squares, total) + alike)
+
+    def dot(self, a: Array, a_error: Any, b: Array, b_error: Any, total: Array) -> Array:
+        error = self.draw(total, self.dot_variance(a, b, total))
         if a_error is not None:
             error += a_error @ b
         if b_error is not None:
@@ -197,23 +237,41 @@ class Probes(Variances):
         return self.crossed(error, a_error, b_error, np.matmul)
 
 
+class GridProbes(Probes):
+    """Each probe rounds to a grid of its own, so that equal numbers round alike and others do not.
+
+    It suits long sums, in which an error that all entries share would soon swamp the rest.
+    """
+
+    def draw(self, value: Array, variance: Array) -> Array:
+        shape = (self.count, *[1] * value.ndim)
+        fineness, phase, bias = self.random.random((3, *shape))
+        fraction = np.nan_to_num(np.frexp(value)[0])
+        error: Array = fraction * (min(1 / self.u, 2.0**30) * (0.5 + fineness)) + phase
+        error -= np.rint(error)
+        error *= 3  # a quarter of the variance is left for a bias, as approximations have
+        error += np.copysign(0.5, bias - 0.5) * np.sign(fraction)
+        flushed = np.where(abs(value) < 2 * self.tiny, self._underflow(abs(value)), 0)
+        error *= np.sqrt(variance + flushed * flushed)
+        return error
+
+
 def _peak(a: Array, b: Array) -> Array:
     """About the largest running sum in a @ b: far above the total if the terms are sorted."""
-    step = max(8, -(-len(b) // 8))
-    parts = [
-        a[:, start : start + step] @ b[start : start + step] for start in range(0, len(b), step)
-    ]
+    n = a.shape[-1]
+    step = max(8, -(-n // 8))
+    parts = [a[..., k : k + step] @ b[..., k : k + step, :] for k in range(0, n, step)]
     peak: Array = abs(np.cumsum(parts, axis=0)).max(axis=0)
     return peak
 
 
 def _repeats(rows: Array, grain: float) -> Array:
     """The share of each row's entries that equal another in size, or are within `grain` of many."""
-    ordered, many = np.sort(abs(rows), axis=1), max(1, rows.shape[1] // 8)
+    ordered, many = np.sort(abs(rows)), max(1, rows.shape[-1] // 8)
 
     def share(apart: int, within: float) -> Array:
-        low, high = ordered[:, :-apart], ordered[:, apart:]
-        found: Array = ((high - low <= within * low) & (low > 0)).mean(axis=1)
+        low, high = ordered[..., :-apart], ordered[..., apart:]
+        found: Array = ((high - low <= within * low) & (low > 0)).mean(axis=-1)
         return found
 
     most: Array = np.maximum(share(1, 0), share(many, grain))
