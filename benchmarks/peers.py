@@ -21,7 +21,7 @@ def _parameters(case):
 def _torch_loss(case):
     x, y = _tensors(case, [case.x, case.y])
     T = len(case.layers)
-    return lambda *p: torch_autograd.objective(case, x, p[:T], p[T:], y, {})[0]
+    return lambda *p: torch_autograd.objective(case, x, p[:T], p[T:], y)[0]
 
 
 def assert_close(case, result):

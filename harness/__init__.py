@@ -10,9 +10,10 @@ if TYPE_CHECKING:
     from backcheck.flat import flatten, unflatten
     from backcheck.impl.network.bridge import reference
     from backcheck.impl.network.case import Case, Layer
+    from backcheck.impl.operations.description import index, mask, real
     from backcheck.impl.reading.misuse import Misuse
     from backcheck.impl.result import Result
-    from backcheck.kernels import kernel
+    from backcheck.kernels.kernel import kernel
     from backcheck.printable import Failure, Report
     from backcheck.properties.engine.answers import Unsupported
     from backcheck.verifying import verify
@@ -29,8 +30,11 @@ __all__ = [
     "check",
     "features",
     "flatten",
+    "index",
     "kernel",
+    "mask",
     "properties",
+    "real",
     "reference",
     "unflatten",
     "verify",
@@ -45,7 +49,8 @@ _HOMES = {
     "impl.network.case": ("Case", "Layer"),
     "impl.reading.misuse": ("Misuse",),
     "impl.result": ("Result",),
-    "kernels": ("kernel",),
+    "impl.operations.description": ("index", "mask", "real"),
+    "kernels.kernel": ("kernel",),
     "printable": ("Failure", "Report"),
     "properties.engine.answers": ("Unsupported",),
     "verifying": ("verify",),

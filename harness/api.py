@@ -6,11 +6,12 @@ from typing import Any
 
 from backcheck import pytest_plugin, repeat
 from backcheck.candidates import Candidate, marked
+from backcheck.families import users_definition, with_definition
 from backcheck.impl.reading.documents import PathName
 from backcheck.impl.reading.misuse import flag, one_of
 from backcheck.printable import Failure, Report
 from backcheck.run import Options, run
-from backcheck.runners.function import ask
+from backcheck.runners.function import Timed, ask
 from backcheck.runners.patience import Patience
 
 
@@ -38,6 +39,8 @@ def check(
     family = marked(candidate).family
     if only is not None:
         family = family.narrowed(only=only)
+    if definition := users_definition(family):
+        family = with_definition(family, Timed(definition, Patience(timeout, compiles=True)))
     options = Options(
         given.get("cases") if cases is None else cases,
         given.get("seed") if seed is None else seed,
@@ -59,7 +62,8 @@ def check(
 
 
 def features(candidate: Candidate, xfail: Collection[str] = ()) -> list[Any]:
-    """pytest parameters for `check(candidate, only=...)`: one for each activation and loss.
+    """pytest parameters for `check(candidate, only=...)`: one for each activation and loss,
+    or for each of an operation's gradients.
 
     Those in `xfail` are known to be faulty, and their tests fail once they pass.
     """

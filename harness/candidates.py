@@ -6,17 +6,19 @@ from functools import update_wrapper
 from typing import Any, Never
 
 from backcheck.families import family_of
-from backcheck.impl.network.case import Case
-from backcheck.impl.reading.misuse import Misuse, brief
+from backcheck.impl.operations.catalogue import BUILTINS
+from backcheck.impl.reading.misuse import Misuse, brief, one_of
 from backcheck.impl.result import Result
+from backcheck.kernels.declaring import Declaring
 from backcheck.properties.engine.family import Family
+from backcheck.properties.operations.keys import refuse_kernel_keys
 
 
 @dataclass(eq=False)
 class Candidate:
     """A function `Case -> Result` with what it supports. It stays callable."""
 
-    function: Callable[[Case], Result]
+    function: Callable[[Any], Result]
     family: Family[Any, Any] = field(repr=False)
     compiles: bool = False  # anew for each shape, perhaps, so that any call may be slow
 
@@ -28,7 +30,7 @@ class Candidate:
     def declaration(self) -> Any:
         return self.family.declaration
 
-    def __call__(self, case: Case) -> Result:
+    def __call__(self, case: Any) -> Result:
         return self.function(case)
 
     def __get__(self, instance: object, owner: type | None = None) -> "Candidate":
@@ -39,12 +41,21 @@ class Candidate:
 
 def candidate(
     *unnamed: Never, **declaration: Any
-) -> Callable[[Callable[[Case], Result]], Candidate]:
+) -> Callable[[Callable[[Any], Result]], Candidate]:
     """Say what a function supports. The keys are those of the declaration."""
     if unnamed:
         raise Misuse("candidate takes keywords: @backcheck.candidate(activations=..., losses=...)")
-    family = family_of(declaration)
+    family = _family(declaration)
     return lambda function: Candidate(function, family)
+
+
+def _family(keys: dict[str, Any]) -> Family[Any, Any]:
+    if (operation := keys.pop("operation", None)) is None:
+        return family_of(keys)
+    refuse_kernel_keys(keys)
+    if isinstance(operation, str):
+        one_of(operation, BUILTINS, "operation")
+    return Declaring(None, operation, keys).family()
 
 
 def marked(value: object) -> Candidate:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from backcheck.impl.reading.misuse import Misuse, one_of
+from backcheck.impl.reading.misuse import Misuse
 from backcheck.impl.words import plain
 
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ def _candidate(
 @click.group(context_settings={"help_option_names": ["-h", "--help"]}, no_args_is_help=False)
 @click.version_option(package_name="backcheck")
 def cli() -> None:
-    """Tests a backward pass, and names the equation, layer and mistake if it is wrong.
+    """Tests a backward pass, and says where and why if it is wrong.
 
     Exits with 0 for a pass, 1 for a failure, 2 for misuse, and 3 if inconclusive.
     """
@@ -149,13 +149,22 @@ def cli() -> None:
 @_json
 @click.option("--html", metavar="FILE", help="Write the report as one page.")
 @click.option("--junit", metavar="FILE", help="Write the report as JUnit XML.")
+@click.option("--only", metavar="NAME", help="One activation or loss, or one input's gradient.")
+@click.option("-v", "--verbose", is_flag=True, help="Also print all that a pass covered.")
 def check(target: str | None, timeout: float | None, **options: Any) -> int:
     """Check a candidate."""
-    with _candidate(target, timeout) as process:
+    try:
+        with _candidate(target, timeout) as process:
+            from backcheck import commands
+
+            assert process
+            return commands.check(process, target, **options)
+    except Misuse as error:
         from backcheck import commands
 
-        assert process
-        return commands.check(process, target, **options)
+        name = target or " ".join(click.get_current_context().meta[_PROGRAM])
+        commands.report_misuse(name, error, options["json"], options["junit"])
+        raise
 
 
 @cli.command()
@@ -180,7 +189,7 @@ def selftest(**options: Any) -> int:
 @click.option("--oracles", is_flag=True, help="Set finite differences, PyTorch and JAX alongside.")
 @click.option("--full", is_flag=True, help="Write out a large case too.")
 def explain(target: str | None, timeout: float | None, **options: Any) -> int:
-    """Work one case through, equation by equation."""
+    """Work one case through, step by step."""
     with _candidate(target, timeout, required=False) as process:
         from backcheck import commands
 
@@ -197,6 +206,7 @@ def explain(target: str | None, timeout: float | None, **options: Any) -> int:
     type=click.Choice(["jsonl", "c"]),
     help="JSON Lines, or a C99 header.  [default: c for a .h file]",
 )
+@click.option("--operation", metavar="NAME", help="A built-in operation, in place of a network.")
 @click.option("--activations", metavar="A,B", help="[default: the target's, or all]")
 @click.option("--losses", metavar="A,B", help="[default: the target's, or all that suit]")
 @click.option("--dtype", metavar="NAME", help="float64, float32, float16 or bfloat16.")
@@ -227,30 +237,24 @@ def record(target: str | None, timeout: float | None, **options: Any) -> int:
 
 
 @cli.command()
-@click.argument("language", metavar="python|c|js")
-@click.option(
-    "-o", "--output", metavar="FILE", help="[default: adapter.py, adapter.c or adapter.js]"
-)
-def init(language: str, output: str | None) -> int:
-    """Write a working adapter to start from."""
-    import shlex
-    from importlib.resources import files
+@click.argument("language", metavar="python|c|js|ctypes|kernel")
+@click.option("--operation", metavar="NAME", help="A built-in operation, in place of a network.")
+@click.option("-o", "--output", metavar="FILE", help="[default: adapter.py, .c or .js]")
+def init(language: str, operation: str | None, output: str | None) -> int:
+    """Write an adapter to start from."""
+    from backcheck import starters
 
-    commands = {
-        "python": "backcheck check {}",
-        "c": "cc {} -o adapter -lcjson -lm && backcheck check -- ./adapter",
-        "js": "backcheck check -- node {}",
-    }
-    template = f"adapter.{one_of(language, commands, 'language').replace('python', 'py')}"
-    name = output or template
-    try:
-        with open(name, "xb") as file:  # never over the user's own work
-            file.write((files("backcheck") / "templates" / template).read_bytes())
-    except OSError as error:
-        raise Misuse(f"cannot write {name}: {error.strerror}") from None
-    click.echo(
-        plain(f"Wrote {name}. Check it with: {commands[language].format(shlex.quote(name))}")
-    )
+    click.echo(plain(starters.init(language, operation, output)))
+    return 0
+
+
+@cli.command()
+def operations() -> int:
+    """List the built-in operations, with their inputs and settings."""
+    from backcheck import starters
+    from backcheck.views.text import fitted
+
+    click.echo(fitted(list(starters.operations())))
     return 0
 
 

@@ -4,10 +4,12 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
+from json import dumps
 from typing import Any
 
 from backcheck import repeat
-from backcheck.files.c_header import write_header
+from backcheck.families import envelope_of, opinions, redeclared
+from backcheck.files.c_header import fitting, write_header
 from backcheck.files.overwriting import check_outputs
 from backcheck.files.stored import BASELINE, SUITE, row_writer
 from backcheck.files.writing import write
@@ -15,24 +17,17 @@ from backcheck.impl.network.case import Case
 from backcheck.impl.reading.documents import parsed
 from backcheck.impl.reading.misuse import Misuse, within
 from backcheck.impl.words import count, outside, plain
-from backcheck.oracles.finite_differences import Abstain, finite_differences
-from backcheck.oracles.frameworks import frameworks
-from backcheck.oracles.network.envelope import NetworkEnvelope
 from backcheck.oracles.rounding.envelope import Answer
-from backcheck.oracles.rounding.precision import Precision
 from backcheck.printable import Report
 from backcheck.properties.engine.answers import Broken, Unsupported
 from backcheck.properties.engine.trials import Examiner, Trial
-from backcheck.properties.networks.answers import read
-from backcheck.properties.networks.family import Networks
-from backcheck.properties.networks.keys import everything
 from backcheck.replay import suite as suites
 from backcheck.replay.baseline import Baseline, changed_bits
 from backcheck.replay.suite import Suite
 from backcheck.run import Options, planned, run
 from backcheck.runners.process import Process
 from backcheck.views.console import publish, show
-from backcheck.views.networks.worked import worked
+from backcheck.views.findings import worked
 
 
 def check(
@@ -42,6 +37,7 @@ def check(
     json: str | None,
     html: str | None,
     junit: str | None,
+    verbose: bool,
     **given: Any,
 ) -> int:
     started = time.monotonic()
@@ -59,7 +55,7 @@ def check(
         stored=Suite(suite) if suite else Baseline(baseline) if baseline else None,
     )
     report = _run(process, target, options, given)
-    code = publish(report, json)
+    code = publish(report, json, verbose)
     if html:
         from backcheck.views.page import fragment
 
@@ -71,6 +67,21 @@ def check(
     return code
 
 
+def report_misuse(name: str, error: Misuse, json: str | None, junit: str | None) -> None:
+    """So that a loop over many candidates has a row for one that does not even import."""
+    from backcheck.views.junit import junit as as_xml
+
+    report = Report(name, "", misuse=plain(error))
+    for kind, path, text in (
+        ("JSON report", json, dumps(report.to_dict()) + "\n"),
+        ("JUnit report", junit, as_xml(report, 0)),
+    ):
+        with suppress(Misuse):  # the first error is the one to tell
+            if path and path != "-":
+                check_outputs({kind: path})
+                write(path, text)
+
+
 def _options(given: dict[str, Any], **more: Any) -> Options:
     return Options(
         **{key: given[key] for key in ("cases", "seed", "extreme", "sizes", "batch")}, **more
@@ -78,13 +89,16 @@ def _options(given: dict[str, Any], **more: Any) -> Options:
 
 
 def _run(process: Process, target: str | None, options: Options, given: dict[str, Any]) -> Report:
-    report, reached = run(process.name, process.ask, process.family, options, process.finish)
+    only = given.get("only")
+    family = process.family if only is None else process.family.narrowed(only=only)
+    report, reached = run(process.name, process.ask, family, options, process.finish)
     repeated = {
         "seed": options.seed,
         "cases": reached if options.seconds else given["cases"],
         "sizes": given["sizes"] and ",".join(map(str, given["sizes"])),
         "batch": given["batch"],
         "extreme": given["extreme"],
+        "only": only,
         "shard": options.shard and "/".join(map(str, options.shard)),
         "suite": given.get("suite"),
         "baseline": given.get("baseline"),
@@ -128,7 +142,7 @@ def record(
 
 def _repeats(process: Process, trial: Trial[Any]) -> bool:
     try:
-        again = process.ask(trial.case)
+        again = trial.envelope.completed(process.ask(trial.case))
     except (Broken, Unsupported):
         return False
     return all(
@@ -152,19 +166,30 @@ def export(
         keys = parsed(declare)
         if not isinstance(keys, dict):
             raise Misuse("expected a JSON object")
-    keys |= {key: given[key] for key in ("dtype", "reduction") if given[key]}
+    keys |= {key: given[key] for key in ("operation", "dtype", "reduction") if given[key]}
     keys |= {
         key: given[key].replace(",", " ").split() for key in ("activations", "losses") if given[key]
     }
-    declared = everything((process.family.declaration.given if process else {}) | keys)
-    family, options = Networks(declared).narrowed(given["sizes"], given["batch"]), _options(given)
+    family = redeclared(process.family if process else None, keys).narrowed(
+        given["sizes"], given["batch"]
+    )
+    options = _options(given)
 
     rows = suites.rows(family, planned(family, options))
     if (first := next(rows, None)) is None:
         show(["INCONCLUSIVE  No case could tell a gradient from zero, so nothing was written."])
         return 3
-    if as_header:
-        written = write_header(output, chain([first], rows), options.seed)
+    note = ""
+    if as_header and options.cases is None:
+        every = [first, *rows]
+        written = write_header(output, fitting(every), options.seed, family.format)
+        if left := len(every) - written:
+            note = (
+                f" To stay under 1 MB it leaves out {left}, the largest among them;"
+                " --cases keeps all."
+            )
+    elif as_header:
+        written = write_header(output, chain([first], rows), options.seed, family.format)
     else:
         with row_writer(output, SUITE, family, options.seed) as add:
             written = 0
@@ -172,18 +197,18 @@ def export(
                 add(case, *bands)
                 written += 1
     show(
-        [f"Wrote {count(written, 'case')} to {plain(output)}, from seed {options.seed}."], err=True
+        [f"Wrote {count(written, 'case')} to {plain(output)}, from seed {options.seed}.{note}"],
+        err=True,
     )
     return 0
 
 
 def explain(process: Process | None, *, path: str, notation: str, oracles: bool, full: bool) -> int:
     case, yours, notes, code = Case.load(path), None, [], 0
-    if process and (key := process.family.objection(case)):
-        raise Misuse(f"{path}: the case is {outside(key, case)}")
-    envelope = NetworkEnvelope(
-        case, process.family.declaration.precision if process else Precision.of(case.dtype)
-    )
+    with within(path):
+        if process and (key := process.family.objection(case)):
+            raise Misuse(f"the case is {outside(key, case)}")
+        envelope = process.family.envelope(case) if process else envelope_of(case)
     if process and (trial := Examiner(process.ask, process.family).trial(envelope)):
         yours, code = trial.answer, 1 if trial.failed else 0 if trial.passed else 3
         if not trial.answer:
@@ -193,13 +218,7 @@ def explain(process: Process | None, *, path: str, notation: str, oracles: bool,
             notes, code = [*notes, broken.what], 1
     found: dict[str, Answer] = {}
     if oracles:
-        installed, advice = frameworks()
-        found = {name: read(case, oracle(case)) for name, oracle in installed.items()}
-        try:
-            found = {"finite differences": read(case, finite_differences(case).result), **found}
-        except Abstain as reason:
-            notes.append(f"Finite differences abstain: {reason}.")
-        if advice:
-            notes, code = notes + advice, code or 3
+        found, abstained, missing = opinions(envelope)
+        notes, code = [*notes, *abstained, *missing], code or (3 if missing else 0)
     show([*worked(envelope, yours, found, notation, full), *(f"\n{note}" for note in notes)])
     return code

@@ -9,6 +9,10 @@ class Report(Outcome):
     def __str__(self) -> str:
         return fitted(lines_of(self))
 
+    def verbose(self) -> str:
+        """With all that a pass covered."""
+        return fitted(lines_of(self, verbose=True))
+
     def __repr__(self) -> str:
         return f"<Report {self.verdict}: {self.cases} cases, {len(self.failures)} failures>"
 

@@ -24,9 +24,14 @@ class Finding:
     saved: str | None = None  # its file in the corpus
     size: float | None = None  # the relative error, if there are finite numbers
     trial: Trial[Any] | None = field(default=None, repr=False)
+    unshrunk: Trial[Any] | None = field(default=None, repr=False)
+    # These are for operations.
+    inputs: list[str] = field(default_factory=list)  # whose gradients are wrong
+    cause: dict[str, Any] | None = None
 
-    def to_dict(self) -> dict[str, Any]:
-        keys = ("equation", "layer", "mistake", "size", "message", "saved")
+    def to_dict(self, format: int = 1) -> dict[str, Any]:
+        keys = ["equation", "layer", "mistake", "size", "message", "saved"]
+        keys += ["inputs", "cause"] if format > 1 else []
         return {key: getattr(self, key) for key in keys} | {"case": self.case.to_dict()}
 
 
@@ -46,12 +51,17 @@ class Outcome:
     not_covered: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     repeat: str | None = None
+    format: int = 1
+    misuse: str | None = None  # why there was no run
     oracles: dict[str, int] | None = None  # of a selftest
+    operations: dict[str, int] | None = None  # the same, for operations and architectures
     # Measuring the resolution costs more than the verdict on one case, so it waits to be read.
     measure: Callable[[], dict[str, Resolution]] | None = None
 
     @property
     def verdict(self) -> str:
+        if self.misuse:
+            return "misuse"
         return "fail" if self.failures else "inconclusive" if self.doubts else "pass"
 
     @cached_property
@@ -64,6 +74,11 @@ class Outcome:
         return _worst(each.best for each in self.measured.values())
 
     @property
+    def resolutions(self) -> dict[str, float | None]:
+        """The same for each input of an operation."""
+        return {name: _worst([each.best]) for name, each in self.measured.items()}
+
+    @property
     def entry_resolution(self) -> float | None:
         """The same for an error in one typical entry alone."""
         return _worst(each.typical for each in self.measured.values())
@@ -72,14 +87,21 @@ class Outcome:
         keys = ["verdict", "candidate", "dtype", "seed", "cases", "declined", "unjudged"]
         keys += ["replayed", "resolution", "entry_resolution", "features", "covered", "not_covered"]
         keys += ["doubts", "notes", "repeat"]
-        if self.oracles is not None:
-            keys.append("oracles")
-        failures = [finding.to_dict() for finding in self.failures]
-        return {"format": 1, **{key: getattr(self, key) for key in keys}, "failures": failures}
+        keys += [
+            key for key in ("oracles", "operations", "misuse") if getattr(self, key) is not None
+        ]
+        if self.format > 1:
+            keys.append("resolutions")
+        failures = [finding.to_dict(self.format) for finding in self.failures]
+        return {
+            "format": self.format,
+            **{key: getattr(self, key) for key in keys},
+            "failures": failures,
+        }
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the live parts, so that a report or a failure can leave a worker process."""
-        failures = [replace(finding, trial=None) for finding in self.failures]
+        failures = [replace(finding, trial=None, unshrunk=None) for finding in self.failures]
         return vars(self) | {"measured": self.measured, "measure": None, "failures": failures}
 
 

@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -45,10 +46,10 @@ class Options:
     observe: Callable[[Trial[Any]], None] = field(default=lambda trial: None)
 
     def __post_init__(self) -> None:
-        if self.cases is None:
-            self.cases = MAX_CASES if self.seconds or self.stored else ROUND
-        self.cases = whole(self.cases, "cases")
-        if self.cases > MAX_CASES:
+        if self.cases is None and (self.seconds or self.stored):
+            self.cases = MAX_CASES
+        self.cases = None if self.cases is None else whole(self.cases, "cases")
+        if self.cases and self.cases > MAX_CASES:
             raise Misuse(f"cases: {self.cases:,} are past the limit of {MAX_CASES:,}")
         if self.seed is None:  # shards must agree on the plan without talking to each other
             self.seed = 0 if self.shard else secrets.randbelow(10**6)
@@ -65,7 +66,7 @@ class Options:
 
 def planned(family: Family[Any, Any], options: Options) -> Iterator[Recipe]:
     assert options.seed is not None
-    return islice(family.plan(options.seed, options.extreme), options.cases)
+    return islice(family.plan(options.seed, options.extreme), options.cases or family.usual_cases)
 
 
 def run(
@@ -82,6 +83,7 @@ def run(
         name,
         declared.declaration.precision.dtype,
         options.seed,
+        format=family.format,
         measure=search.coverage.resolutions,
     )
     corpus, stored = Corpus(options.corpus, name), options.stored
@@ -104,7 +106,7 @@ def run(
             kept = len(search.diagnosed)
             with suppress(Misuse):  # the last attempt reports it
                 for fault in distinct(search.diagnosed):
-                    corpus.save(fault.trial.case)
+                    corpus.save(declared.stored(fault.trial.envelope))
 
     assert options.seed is not None
     faults = search.faults(options.seed, options.extreme)
@@ -132,7 +134,8 @@ def _replay(corpus: Corpus, search: Search, report: Report) -> None:
         if key := search.examiner.family.objection(case):
             report.notes.append(f"{plain(path)} was not replayed: it is {outside(key, case)}.")
         elif not search.stopped:
-            trial = search.examine(search.examiner.family.envelope(case), twice=True, primed=True)
+            envelope = search.examiner.declared(partial(copy, case))
+            trial = envelope and search.examine(envelope, twice=True, primed=True)
             if trial and (trial.passed or trial.failed):
                 report.replayed += 1
             else:
@@ -175,7 +178,7 @@ def _notes(search: Search) -> Iterator[str]:
 def _doubts(search: Search, options: Options, report: Report) -> Iterator[str]:
     asked = report.cases + report.declined + report.unjudged
     if search.counts["unconfirmed"]:
-        yield "An answer was outside the envelope, but so were the loops in high precision."
+        yield "An answer was outside the envelope, but so was a second way to the truth."
     if 4 * report.cases < asked or not report.cases:
         yield f"Only {report.cases} of {count(asked, 'case')} could be judged."
         return

@@ -6,10 +6,13 @@ from typing import Any
 
 @dataclass
 class Result:
-    """One entry a layer in `weights` and `biases`. The other parts are judged when given."""
+    """A network gives `weights` and `biases`, with one entry a layer, and an operation gives
+    `gradients` by name. The other parts are judged when given.
+    """
 
-    weights: Any
+    weights: Any = None
     biases: Any = None
     loss: Any = None
     outputs: Any = None
     input_gradient: Any = None
+    gradients: Any = None

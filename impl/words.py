@@ -27,4 +27,12 @@ def subscript(index: Sequence[int]) -> str:
 
 
 def outside(key: str, case: Any) -> str:
-    return f"outside the candidate's declared {key} ({case.summary}, {case.dtype})"
+    if key == "operation" and not hasattr(case, key):
+        return "a network's, and the candidate is now checked as an operation"
+    summary = case.summary if case.summary.endswith(case.dtype) else f"{case.summary}, {case.dtype}"
+    return f"outside the candidate's declared {key} ({summary})"
+
+
+def written(value: Any) -> str:
+    """As Python, with the double quotes that the manual has."""
+    return repr(value).replace("'", '"')

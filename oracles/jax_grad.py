@@ -4,7 +4,7 @@ JAX compiles anew for each shape. So small cases of built-in functions are padde
 masked, and choose their functions at run time. Other cases are compiled at their true shape.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -23,7 +23,7 @@ Operation = Callable[..., Any]
 DEPTH, WIDTH, SAMPLES = 6, 8, 4  # of the padded network
 
 # Each takes z, the parameter p, and the mask of the units that are real.
-_ACTIVATIONS: dict[str, Operation] = {
+ACTIVATIONS: dict[str, Operation] = {
     "identity": lambda z, p, real: z,
     "sigmoid": lambda z, p, real: nn.sigmoid(z),
     "tanh": lambda z, p, real: jnp.tanh(z),
@@ -71,7 +71,7 @@ _LOSSES: dict[str, Operation] = {
     "binary_cross_entropy_with_logits": lambda a, y, p, real: (
         -y * nn.log_sigmoid(a) - (1 - y) * nn.log_sigmoid(-a)
     ),
-    "cross_entropy_with_logits": lambda a, y, p, real: -y * _ACTIVATIONS["log_softmax"](a, p, real),
+    "cross_entropy_with_logits": lambda a, y, p, real: -y * ACTIVATIONS["log_softmax"](a, p, real),
     "poisson": lambda a, y, p, real: a - y * jnp.log(a),
 }
 
@@ -110,32 +110,26 @@ class _Arrays(Maths):
         return jnp.where(test > 0, yes, no)
 
 
-def objective(
-    case: Case, x: Any, weights: Any, biases: Any, kernels: Mapping[str, Operation]
-) -> tuple[Any, Any]:
-    """The loss and the outputs. `kernels` replace the operations of the same names."""
+def objective(case: Case, x: Any, weights: Any, biases: Any) -> tuple[Any, Any]:
+    """The loss and the outputs."""
 
     def call(name: Any, param: float | None, *arguments: Any) -> Any:
-        if name in kernels:
-            return kernels[name](*arguments, *([] if param is None else [param]))
         if name in case.define:
             activations, losses = tables(case.define)
             return (activations | losses)[name].value(_Arrays(), *arguments, None)
         all_real = jnp.ones(arguments[0].shape, bool)
-        return (_ACTIVATIONS | _ENDINGS)[name](*arguments, param, all_real)
+        return (ACTIVATIONS | _ENDINGS)[name](*arguments, param, all_real)
 
     r = q = x
     for layer, w, b in zip(case.layers, weights, biases):
-        q = kernels.get("linear", _linear)(r, w, b)
+        q = _linear(r, w, b)
         r = call(layer.activation, layer.param, q)
     pair, y = tuple(case.names[-2:]), jnp.asarray(case.y, x.dtype)
-    if pair in _FROM_LOGITS and kernels.keys().isdisjoint(pair):
+    if pair in _FROM_LOGITS:
         terms = call(pair, None, q, y)
     else:
         terms = call(case.loss, case.loss_param, r, y)
-    reduced_already = case.loss in kernels and terms.ndim == 0
-    loss = terms if reduced_already else terms.sum() / case.divisor
-    return loss + _penalty(case.l2, weights), r
+    return terms.sum() / case.divisor + _penalty(case.l2, weights), r
 
 
 def _linear(r: Any, w: Any, b: Any) -> Any:
@@ -143,32 +137,20 @@ def _linear(r: Any, w: Any, b: Any) -> Any:
     return jnp.matmul(r, w.T, precision="highest") + b
 
 
-def _quickly(device: Any) -> dict[str, Any] | None:
-    """A network runs once, so on a CPU nearly all of its time is compilation."""
-    return {"xla_backend_optimization_level": 0} if device.platform == "cpu" else None
-
-
 def _penalty(l2: Any, weights: Any) -> Any:
     return l2 / 2 * jnp.stack([jnp.square(w).sum() for w in weights]).sum()
 
 
-def jax_grad(
-    case: Case,
-    dtype: str = "float64",
-    device: Any = "cpu",
-    kernels: Mapping[str, Operation] | None = None,
-) -> Result:
+def jax_grad(case: Case, dtype: str = "float64") -> Result:
     small = len(case.layers) <= DEPTH and max(case.sizes) <= WIDTH and len(case.x) <= SAMPLES
-    device = jax.devices(device)[0] if isinstance(device, str) else device
-    with jax.enable_x64(dtype == "float64" or jax.enable_x64.value), jax.default_device(device):
-        if small and dtype == "float64" and not kernels and not case.define:
+    with jax.enable_x64(dtype == "float64" or jax.enable_x64.value), jax.default_device("cpu"):
+        if small and dtype == "float64" and not case.define:
             return _padded(case)
         weights = [each.weights.astype(jnp.dtype(dtype)) for each in case.layers]
         biases = [each.biases.astype(jnp.dtype(dtype)) for each in case.layers]
-        loss = partial(objective, case, kernels=kernels or {})
-        run = jax.jit(
-            jax.value_and_grad(loss, (0, 1, 2), has_aux=True), compiler_options=_quickly(device)
-        )
+        loss = partial(objective, case)
+        quickly = {"xla_backend_optimization_level": 0}  # it runs once, so compiling takes longest
+        run = jax.jit(jax.value_and_grad(loss, (0, 1, 2), has_aux=True), compiler_options=quickly)
         found = run(case.x.astype(jnp.dtype(dtype)), weights, biases)
         (total, outputs), (dx, dw, db) = jax.device_get(found)
     return Result(dw, db, total, outputs, dx)
@@ -180,7 +162,7 @@ def _padded_gradient(x: Any, w: Any, b: Any, rest: dict[str, Any]) -> tuple[Any,
     def layer(r: Any, given: Any) -> tuple[Any, Any]:
         w_k, b_k, which, p, real = given
         q = _linear(r, w_k, b_k)
-        return jnp.where(real, jax.lax.switch(which, list(_ACTIVATIONS.values()), q, p, real), 0), q
+        return jnp.where(real, jax.lax.switch(which, list(ACTIVATIONS.values()), q, p, real), 0), q
 
     r, q = jax.lax.scan(layer, x, (w, b, rest["activations"], rest["params"], rest["units"]))
     real = rest["units"][-1]
@@ -202,7 +184,7 @@ def _padded(case: Case) -> Result:
     x[:, : n[0]], y[:, : n[T]] = (each[np.arange(SAMPLES) % N] for each in (case.x, case.y))
     spare, pair = [0] * (DEPTH - T), tuple(case.names[-2:])
     rest = {
-        "activations": np.array([*map(list(_ACTIVATIONS).index, case.names[:-1]), *spare]),
+        "activations": np.array([*map(list(ACTIVATIONS).index, case.names[:-1]), *spare]),
         "params": np.array([*(each.param or 0 for each in case.layers), *spare], float),
         "units": np.arange(WIDTH) < np.array([*n[1:], *[n[T]] * (DEPTH - T)])[:, None, None],
         "penalised": np.arange(DEPTH)[:, None, None] < T,

@@ -1,6 +1,6 @@
 """The network built from PyTorch's own operations, and differentiated by autograd."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ from backcheck.impl.result import Result
 Operation = Callable[..., Tensor]
 
 # Where PyTorch's own function is not exact in float64, it is built from others.
-_ACTIVATIONS: dict[str, Operation] = {
+ACTIVATIONS: dict[str, Operation] = {
     "identity": lambda z: z,
     "sigmoid": torch.sigmoid,
     "tanh": torch.tanh,
@@ -72,9 +72,6 @@ _FROM_LOGITS: dict[tuple[str, str], Operation] = {
 }
 
 
-_OWN: dict[str, Operation] = {"linear": F.linear, **_ACTIVATIONS, **_LOSSES}
-
-
 class _Tensors(Maths):
     """PyTorch's operations, for users' formulas."""
 
@@ -96,56 +93,42 @@ class _Tensors(Maths):
         return torch.where(test > 0, yes, no)
 
 
-def objective(
-    case: Case, x: Tensor, weights: Any, biases: Any, y: Tensor, kernels: Mapping[str, Operation]
-) -> tuple[Tensor, Tensor]:
-    """The loss and the outputs. `kernels` replace the operations of the same names."""
-
-    autocast = torch.is_autocast_enabled(x.device.type)  # the caller's is for the kernel alone
+def objective(case: Case, x: Tensor, weights: Any, biases: Any, y: Tensor) -> tuple[Tensor, Tensor]:
+    """The loss and the outputs."""
 
     def call(name: str, param: float | None, *arguments: Tensor) -> Tensor:
-        if name in case.define and name not in kernels:
+        if name in case.define:
             activations, losses = tables(case.define)
             defined: Tensor = (activations | losses)[name].value(_Tensors(x), *arguments, None)
             return defined
-        operation = kernels.get(name) or _OWN[name]
-        with torch.autocast(x.device.type, enabled=autocast and name in kernels):
-            found = operation(*arguments, *([] if param is None else [param]))
-        return found.to(x.dtype) if autocast else found
+        return (ACTIVATIONS.get(name) or _LOSSES[name])(
+            *arguments, *([] if param is None else [param])
+        )
 
     r = q = x
     for layer, w, b in zip(case.layers, weights, biases):
-        q = call("linear", None, r, w, b)
+        q = F.linear(r, w, b)
         r = call(layer.activation, layer.param, q)
     pair = (case.layers[-1].activation, case.loss)
-    if pair in _FROM_LOGITS and kernels.keys().isdisjoint(pair):
-        terms = _FROM_LOGITS[pair](q, y)
-    else:
-        terms = call(case.loss, case.loss_param, r, y)
-    reduced_already = case.loss in kernels and terms.ndim == 0
-    loss = terms if reduced_already else terms.sum() / case.divisor
+    terms = (
+        _FROM_LOGITS[pair](q, y) if pair in _FROM_LOGITS else call(case.loss, case.loss_param, r, y)
+    )
+    loss = terms.sum() / case.divisor
     if case.l2:
         loss = loss + case.l2 / 2 * torch.stack([w.square().sum() for w in weights]).sum()
     return loss, r
 
 
-def torch_autograd(
-    case: Case,
-    dtype: str = "float64",
-    device: Any = "cpu",
-    kernels: Mapping[str, Operation] | None = None,
-) -> Result:
+def torch_autograd(case: Case, dtype: str = "float64") -> Result:
     T = len(case.layers)
     arrays = [*(each.weights for each in case.layers), *(each.biases for each in case.layers)]
     # enable_grad alone does not undo a caller's inference mode.
-    with torch.inference_mode(False), torch.enable_grad():
+    with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
         *leaves, y = (
-            torch.tensor(each, dtype=getattr(torch, dtype), device=device)
-            for each in (*arrays, case.x, case.y)
+            torch.tensor(each, dtype=getattr(torch, dtype)) for each in (*arrays, case.x, case.y)
         )
         for leaf in leaves:
             leaf.requires_grad_()
-        loss, outputs = objective(case, leaves[-1], leaves[:T], leaves[T:-1], y, kernels or {})
-        with torch.autocast(y.device.type, enabled=False):
-            found = torch.autograd.grad(loss, leaves, materialize_grads=True)
+        loss, outputs = objective(case, leaves[-1], leaves[:T], leaves[T:-1], y)
+        found = torch.autograd.grad(loss, leaves, materialize_grads=True)
     return Result(found[:T], found[T:-1], loss.detach(), outputs.detach(), found[-1])

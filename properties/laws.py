@@ -9,23 +9,23 @@ import numpy as np
 from backcheck.impl import general, squared_error
 from backcheck.impl.dtypes import Array
 from backcheck.impl.network import bridge
-from backcheck.impl.network.case import Case, Layer
+from backcheck.impl.network.case import Layer
 from backcheck.oracles.finite_differences import Estimate
 from backcheck.oracles.network.envelope import NetworkEnvelope, Part
-from backcheck.oracles.rounding.envelope import Answer, Band
+from backcheck.oracles.rounding.envelope import Answer, Band, Envelope
 from backcheck.properties.engine.compare import inside, wrong_parts
 from backcheck.properties.networks.answers import read
 
 
 class Violation(AssertionError):
-    def __init__(self, law: str, what: str, case: Case, part: Part | None = None) -> None:
+    def __init__(self, law: str, what: str, case: Any, part: Any = None) -> None:
         super().__init__(f"{law}: {what}")
         self.case, self.part = case, part
 
 
 @np.errstate(all="ignore")
 def agree(
-    law: str, envelope: NetworkEnvelope, loops: Answer, other: Answer, error: Answer | None = None
+    law: str, envelope: Envelope, loops: Answer, other: Answer, error: Answer | None = None
 ) -> float:
     """Two answers agree to rounding, and to the other's own `error`. Gives their worst gap.
 
@@ -40,7 +40,7 @@ def agree(
     return worst
 
 
-def _agrees(got: Array, loops: Array, envelope: NetworkEnvelope, part: Part, error: Any) -> bool:
+def _agrees(got: Array, loops: Array, envelope: Envelope, part: Any, error: Any) -> bool:
     for block in envelope.blocks(part):
         own = np.broadcast_to(error, got.shape)[block]
         if envelope.on_kink:  # the two may lie at opposite ends of the band

@@ -57,9 +57,11 @@ def _header(document: Any, kind: Kind) -> Family[Any, Any]:
     if not isinstance(document, dict) or document.get("kind") != kind.name:
         opening = f'{{"format": 1, "kind": "{kind.name}", ...}}'
         raise Misuse(f"not a {kind.name}, which starts with {opening}")
-    version(document.get("format"))
+    version(document.get("format"), latest=2)
     header = record(document, "header", ["format", "kind", "declaration"], ["seed"])
-    return family_of(header["declaration"])
+    family = family_of(header["declaration"])
+    version(header["format"], latest=family.format)
+    return family
 
 
 def _check_end(document: Any, rows: int, after: object) -> None:
@@ -74,6 +76,8 @@ def _check_end(document: Any, rows: int, after: object) -> None:
 def _row(document: Any, kind: Kind, family: Family[Any, Any]) -> Row:
     given = record(document, "row", ["case", *kind.columns])
     case = Case.from_dict(given["case"])
+    if getattr(case, "operation", None) != family.declaration.given.get("operation"):
+        raise Misuse("case: it is not of the kind that the header declares")
     answers = [_answer(family, case, given[column], column) for column in kind.columns]
     if answers[0].keys() != answers[-1].keys():
         raise Misuse(f"{' and '.join(kind.columns)} have different parts")
@@ -105,7 +109,12 @@ def row_writer(
         results = dict(zip(kind.columns, map(family.write, answers)))
         file.write(json_line({"case": case.to_dict(doubles), **results}))
 
-    header = {"format": 1, "kind": kind.name, "seed": seed, "declaration": family.declaration.given}
+    header = {
+        "format": family.format,
+        "kind": kind.name,
+        "seed": seed,
+        "declaration": family.declaration.given,
+    }
     with replacing(path) as file:
         file.write(f"{json.dumps(header, separators=(',', ':'))}\n".encode())  # any seed fits
         yield add

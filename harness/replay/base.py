@@ -24,7 +24,10 @@ class Replay(ABC):
     def makers(self, family: Family[Any, Any]) -> Iterator[Callable[[], Envelope]]:
         for n, (case, _) in enumerate(self.rows, 1):
             if key := family.objection(case):
-                raise Misuse(f"{self.path}: case {n} is {outside(key, case)}")
+                again = (
+                    ". Write the file again, with export or record" if key == "operation" else ""
+                )
+                raise Misuse(f"{self.path}: case {n} is {outside(key, case)}{again}")
         return (partial(family.envelope, case) for case, _ in self.rows)
 
     @abstractmethod

@@ -109,6 +109,6 @@ def _units_apart(old: Array, new: Array, dtype: str) -> Array:
 def _truth(trial: Trial[Any], part: Part, index: tuple[int, ...]) -> float:
     """In float64 only the loops, in high precision, are nearer the truth than the candidate."""
     case = trial.case
-    if case.work > 50_000 or trial.envelope.on_kink:
+    if trial.family.format > 1 or case.work > 50_000 or trial.envelope.on_kink:
         return float(trial.envelope.as_returned(part).expected[index])
     return float(read(case, high_precision(case))[part][index])

@@ -8,14 +8,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from backcheck.families import family_of
+from backcheck.families import family_of, with_definition
 from backcheck.impl.reading.misuse import Misuse, brief, within
 from backcheck.oracles.rounding.envelope import Answer
 from backcheck.properties.engine.answers import Broken
 from backcheck.properties.engine.family import Family
 from backcheck.runners import protocol
-from backcheck.runners.child import Child, Silent
+from backcheck.runners.child import Child, Reply, Silent
 from backcheck.runners.patience import Patience
+from backcheck.runners.remote import Remote
 from backcheck.runners.worker import HEADER, framed
 
 _END = re.compile(rb"\}[ \t\r]{0,32}\n")
@@ -38,6 +39,9 @@ class Process(ABC):
     def exchange(self, case: Any, timeout: float) -> Answer: ...
 
     def ask(self, case: Any) -> Answer:
+        return self._alive(lambda timeout: self.exchange(case, timeout))
+
+    def _alive(self, exchange: Callable[[float], Reply]) -> Reply:
         if self.child.process is None:
             try:
                 self.child.start()
@@ -45,7 +49,7 @@ class Process(ABC):
             except Misuse as error:
                 raise self._ended(Silent("crash", f"It would not start again: {error}")) from None
         try:
-            return self.exchange(case, self.patience.for_next_call())
+            return exchange(self.patience.for_next_call())
         except Silent as silent:
             raise self._ended(silent) from None
         except Broken as broken:
@@ -78,18 +82,22 @@ class Process(ABC):
 class Python(Process):
     def greet(self) -> None:
         try:  # importing a framework can take far longer than a call
-            self.name, given, self.patience.compiles = self._exchange(
-                b"", self.patience.to_start(60)
-            )
+            greeting = self._exchange(b"", self.patience.to_start(60))
         except Silent as silent:
             raise Misuse(
                 f"{self.child.command[-1]}: the import failed. {self._unready(silent)}"
             ) from None
-        self.family = family_of(given)
+        self.name, given, self.patience.compiles, context, foreign = greeting
+        self.family = family_of(given, context)
+        if foreign is not None:
+            self.family = with_definition(self.family, Remote(self._request, foreign))
 
     def exchange(self, case: Any, timeout: float) -> Answer:
-        answer: Answer = self._exchange(framed(case), timeout)
+        answer: Answer = self._exchange(framed(("call", case)), timeout)[0]
         return answer
+
+    def _request(self, *job: Any) -> Any:
+        return self._alive(lambda timeout: self._exchange(framed(job), timeout)[0])
 
     def _exchange(self, request: bytes, timeout: float) -> Any:
         message = self.child.exchange(request, self._take, timeout)

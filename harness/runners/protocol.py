@@ -10,14 +10,16 @@ import orjson
 
 from backcheck.families import family_of
 from backcheck.files.writing import json_line
-from backcheck.impl.reading.misuse import Misuse, version
+from backcheck.impl.operations.catalogue import BUILTINS
+from backcheck.impl.reading.misuse import Misuse, one_of, version
 from backcheck.oracles.network.envelope import FIELDS
 from backcheck.oracles.rounding.envelope import Answer
 from backcheck.properties.engine.answers import Broken, Unsupported, doubles
 from backcheck.properties.engine.family import Family
+from backcheck.properties.operations.keys import refuse_kernel_keys
 
 _ABOUT = ("id", "unsupported", "error")
-_KEYS = (*_ABOUT, *FIELDS)
+_KEYS = (*_ABOUT, *FIELDS, "gradients")
 
 # A message may follow log text that had no newline of its own.
 _OPENING = re.compile(rb'\{\s*"')
@@ -29,7 +31,10 @@ _NON_FINITE = re.compile(
 
 
 def request(case: Any, id: int) -> bytes:
-    return json_line({"id": id, **case.to_dict(doubles)})
+    document = case.to_dict(doubles)
+    if "operation" in document:
+        del document["format"]
+    return json_line({"id": id, **document})
 
 
 def objects(line: bytes) -> Iterator[dict[str, Any]]:
@@ -52,30 +57,35 @@ def _leniently(text: bytes) -> Any:
 
 def is_reply(message: dict[str, Any], id: int) -> bool:
     """A log may hold JSON too, and even the request itself."""
-    says = message.keys() & {"weights", "biases", "unsupported", "error"}
+    says = message.keys() & {"weights", "biases", "gradients", "unsupported", "error"}
     return (
         message.get("id") == id
-        and "layers" not in message
+        and message.keys().isdisjoint({"layers", "upstream"})
         and bool(says or message.keys() <= {*_KEYS})
     )
 
 
 def is_stray(message: dict[str, Any]) -> bool:
     """Whether a message that is no reply would be one, with the right id."""
-    return bool(message.keys() & {"weights", "unsupported", "error"}) and message.keys() <= {*_KEYS}
+    return bool(
+        message.keys() & {"weights", "gradients", "unsupported", "error"}
+    ) and message.keys() <= {*_KEYS}
 
 
 def is_garbled(line: bytes, id: int) -> bool:
     """Whether a line that is no reply was meant as the one to request `id`."""
     return (
-        b'"weights"' in line
-        and b'"layers"' not in line
+        (b'"weights"' in line or b'"gradients"' in line)
+        and not (b'"layers"' in line or b'"upstream"' in line)
         and bool(re.match(rb'\s*\{\s*"id"\s*:\s*%d\b' % id, line))
     )
 
 
 def family(message: dict[str, Any]) -> Family[Any, Any]:
     version(message.pop("backcheck"), "backcheck")
+    if "operation" in message:
+        one_of(message["operation"], BUILTINS, "operation")
+        refuse_kernel_keys(message)
     return family_of(message)
 
 

@@ -10,14 +10,19 @@ import os
 import pickle
 import sys
 import traceback
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from backcheck.candidates import Candidate, marked
+from backcheck.families import users_definition
 from backcheck.impl.reading.misuse import Misuse, one_of, within
+from backcheck.oracles.operations.definitions import Undefined
+from backcheck.oracles.recorders.differences import TooLarge
 from backcheck.properties.engine.answers import Broken, Unsupported
 from backcheck.runners.function import call
+from backcheck.runners.remote import Served
 
 HEADER = 8
 
@@ -90,14 +95,19 @@ def serve(target: str) -> None:
         name, candidate = load(target)
     except Misuse as error:
         return send(error)
-    send((name, candidate.declaration.given, candidate.compiles))
+    declaration, definition = candidate.declaration, users_definition(candidate.family)
+    context, foreign = getattr(declaration, "context", None), definition and definition.foreign
+    send((name, declaration.given, candidate.compiles, context, foreign))
+    served = definition and Served(definition)
     while requests.read(HEADER):
+        job, *arguments = pickle.load(requests)
         try:
-            send(call(candidate, pickle.load(requests)))
+            work = partial(call, candidate) if job == "call" else getattr(served, job)
+            send([work(*arguments)])
         except Unsupported as reason:
             send(Unsupported(str(reason)))
-        except Broken as broken:
-            send(broken)
+        except (Broken, Misuse, Undefined, TooLarge) as error:
+            send(error)
         except MemoryError:
             return send(MemoryError())
 

@@ -35,9 +35,9 @@ def _echo(text: str, err: bool = False) -> None:
             raise Misuse(f"cannot print: {error.strerror}") from None
 
 
-def publish(report: Outcome, json_file: str | None) -> int:
+def publish(report: Outcome, json_file: str | None, verbose: bool = False) -> int:
     """Print the report, write its JSON if that is asked for, and give the exit code."""
-    show(lines_of(report), err=json_file == "-")
+    show(lines_of(report, verbose), err=json_file == "-")
     if json_file == "-":
         _echo(json.dumps(report.to_dict()))
     elif json_file:

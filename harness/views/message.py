@@ -13,7 +13,7 @@ from backcheck.properties.engine.answers import Broken
 from backcheck.properties.engine.compare import excess, relative_error
 from backcheck.properties.engine.faults import LOWER_PRECISION, Fault, Onset
 from backcheck.report import Finding
-from backcheck.views.text import exact, table
+from backcheck.views.text import allowed, exact, table
 
 SPELT_OUT = 40  # numbers in a case, up to which it is printed
 _ROWS, _LOG_LINES = 4, 10
@@ -61,8 +61,9 @@ class Message(ABC):
             [" ".join(self.closing())],
         ]
         message = "\n\n".join(filter(None, map("\n".join, blocks)))
-        found = Finding(fault.equation, fault.layer, fault.mistake, message, self.case)
-        found.size, found.trial = self.size, self.trial
+        case = self.trial.family.stored(self.trial.envelope)
+        found = Finding(fault.equation, fault.layer, fault.mistake, message, case)
+        found.size, found.trial, found.unshrunk = self.size, self.trial, fault.unshrunk
         return found
 
     @cached_property
@@ -85,10 +86,13 @@ class Message(ABC):
             yield f"Your results are right to about {fault.digits} digits, and no further."
             return
         elif not fault.names or fault.equation == "state":
-            yield (_OPENINGS | self.openings)[fault.equation]
+            yield self.what_is_wrong()
         yield from self.mistake()
         if others := [name.id for name in fault.names[1:]]:
             yield f"The same numbers would come from {listed(others)}."
+
+    def what_is_wrong(self) -> str:
+        return (_OPENINGS | self.openings)[self.fault.equation]
 
     def _range(self, onset: Onset) -> str:
         effect = "fails" if self.trial.broken else "is wrong" if self.size else "is not finite"
@@ -111,7 +115,7 @@ class Message(ABC):
                 index = tuple(map(int, np.unravel_index(flat, ratios.shape)))
                 place = (index[0] + block.start, *index[1:]) if isinstance(block, slice) else index
                 yours, expected = _told_apart(got[index], band.expected[index])
-                rows.append([part.entry(place), yours, expected, f"±{band.tolerance[index]:.0e}"])
+                rows.append([part.entry(place), yours, expected, allowed(band.tolerance[index])])
             if rows:
                 break
         return [*table([["entry", "yours", "expected", "allowed"], *rows]), *self.footnotes()]
@@ -147,20 +151,20 @@ class Message(ABC):
     def closing(self) -> Iterator[str]:
         fault = self.fault
         if fault.conditions:
-            yield f"It needs {listed(fault.conditions)}."
+            yield f"Only happens with {plain(listed(fault.conditions))}."
         if self.trial.answer and fault.equation not in ("state", "range"):
             yield from self.what_was_right()
         if fault.narrow_sums:
             dtype = self.case.dtype
             yield f'If your sums are kept in {dtype}, declare accumulate="{dtype}".'
             yield "A real mistake of this size in a long sum would then pass too."
-        yield from fault.remarks
+        yield from map(plain, fault.remarks)
 
 
 def spelt_out(array: Array, dtype: str) -> str:
     if np.ndim(array):
         return f"[{', '.join(spelt_out(each, dtype) for each in array)}]"
-    return exact(float(array), dtype)
+    return exact(float(array), dtype) if np.result_type(array).kind == "f" else str(array)
 
 
 def finding_at_exit(broken: Broken, last: Any) -> Finding:

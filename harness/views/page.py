@@ -7,16 +7,19 @@ import jinja2
 import numpy as np
 
 from backcheck.impl.dtypes import Array
-from backcheck.oracles.network.envelope import Part
-from backcheck.properties.engine.compare import excess
+from backcheck.oracles.operations.envelope import OperationEnvelope
+from backcheck.properties.engine.compare import excess, most
+from backcheck.properties.engine.family import COSTLY
 from backcheck.properties.engine.trials import Trial
 from backcheck.report import Finding, Outcome
+from backcheck.views.findings import worked
 from backcheck.views.networks.drawing import drawing
-from backcheck.views.networks.worked import worked
+from backcheck.views.operations.steps import listing
 from backcheck.views.terminal import headline, strength, title
 from backcheck.views.text import fitted
 
-_CELLS = 24  # along a side of a heat map, which pools any more
+_MAPS = 24
+_CELLS = 33  # along a side of a heat map, which pools any more
 
 
 @cache
@@ -33,7 +36,7 @@ def fragment(report: Outcome, whole_page: bool = False) -> str:
         report=report,
         whole_page=whole_page,
         headline=headline(report),
-        strength=strength(report),
+        strength=strength(report, verbose=True),
         failures=[_failure(finding) for finding in report.failures],
     )
 
@@ -45,39 +48,50 @@ def _failure(finding: Finding) -> dict[str, Any]:
         "message": fitted([finding.message], width=100),
         "saved": finding.saved,
     }
-    if trial := finding.trial:
-        ratios = _ratios(trial)
+    if (trial := finding.trial) is None:
+        return view
+    ratios = _ratios(trial)
+    if not isinstance(trial.envelope, OperationEnvelope):
         view["drawing"] = drawing(trial, ratios)
-        view["maps"] = [
-            _heat_map(part, ratios[part])
-            for part in sorted(ratios, key=lambda p: (p.layer or 0, p.field != "weights"))
-        ]
-        view["worked"] = fitted(worked(trial.envelope, trial.answer), width=100)
+    elif trial.envelope.tape:
+        view["steps"] = listing(
+            trial.envelope.tape, finding.cause["where"] if finding.cause else []
+        )
+    # The edge of a tile shows only on a case that is larger than the tile.
+    if (mapped := finding.unshrunk) and mapped.answer and mapped.case.work <= 10 * COSTLY:
+        ratios, view["mapped"] = _ratios(mapped), mapped.case.summary
+    parts = sorted(
+        ratios,
+        key=lambda part: (part.layer or 0, part.field != "weights", not most(ratios[part]) > 1),
+    )
+    view["maps"] = [_heat_map(part, ratios[part]) for part in parts[:_MAPS]]
+    view["worked"] = fitted(worked(trial.envelope, trial.answer), width=100)
     return view
 
 
 @np.errstate(all="ignore")
-def _ratios(trial: Trial[Any]) -> dict[Part, Array]:
-    """Error over tolerance, of each parameter's gradient."""
-    envelope = trial.envelope
-    return {
-        part: np.nan_to_num(
-            excess(envelope.as_judged(part, ..., got), envelope.whole(part)),
-            nan=np.inf,
-            posinf=np.inf,
-        )
-        for part, got in trial.answer.items()
-        if part.layer
-    }
+def _ratios(trial: Trial[Any]) -> dict[Any, Array]:
+    """Error over tolerance, of each gradient and of an output that is wrong."""
+    envelope, ratios = trial.envelope, {}
+    for part, got in trial.answer.items():
+        if part.is_gradient or (part.field == "outputs" and part in trial.wrong):
+            found = excess(envelope.as_judged(part, ..., got), envelope.whole(part))
+            ratios[part] = np.nan_to_num(found, nan=np.inf, posinf=np.inf)
+    return ratios
 
 
-def _heat_map(part: Part, ratios: Array) -> dict[str, Any]:
-    grid = ratios.reshape(len(ratios), -1)
+def _heat_map(part: Any, ratios: Array) -> dict[str, Any]:
+    """A row for each place along the axes before the last. A layer's biases stand as a column."""
+    grid = np.reshape(
+        ratios, (-1, 1 if part.field == "biases" else np.shape(np.atleast_1d(ratios))[-1])
+    )
     for axis in (0, 1):
         starts = np.arange(0, grid.shape[axis], -(-grid.shape[axis] // _CELLS))
         grid = np.maximum.reduceat(grid, starts, axis)
     levels = np.digitize(grid, [0.1, 1, 10, 1000], right=True)
     rows = [
-        [(int(level), f"{ratio:.2g}") for level, ratio in zip(*row)] for row in zip(levels, grid)
+        [(int(level), f"{ratio:.2g}" if ratio < 1000 else ">1000") for level, ratio in zip(*row)]
+        for row in zip(levels, grid)
     ]
-    return {"name": part.entry(), "rows": rows, "roomy": grid.shape[1] <= 6 and len(grid) <= 8}
+    name = f"{part.entry()} {list(np.shape(ratios))}"
+    return {"name": name, "rows": rows, "roomy": grid.shape[1] <= 6 and len(grid) <= 8}

@@ -3,19 +3,28 @@
 import shlex
 from collections.abc import Iterator
 
-from backcheck.impl.words import count, plain
+from backcheck.impl.words import count, listed, plain
 from backcheck.report import Finding, Outcome
 from backcheck.views.text import COMMAND, WIDTH
 
+_ROOM = WIDTH - 15  # beside a row's key
 
-def lines_of(report: Outcome) -> list[str]:
+
+def lines_of(report: Outcome, verbose: bool = False) -> list[str]:
     return [
         *(line for finding in report.failures for line in (*failure(finding), "")),
-        *summary(report),
+        *summary(report, verbose),
     ]
 
 
 def title(finding: Finding) -> str:
+    if names := finding.inputs:
+        joint = " of " if finding.equation in ("gradient", "second_order") else ", gradient of "
+        return (
+            finding.equation
+            + joint
+            + (listed(names) if len(names) < 4 else count(len(names), "input"))
+        )
     return finding.equation + (f", layer {finding.layer}" if finding.layer else "")
 
 
@@ -31,10 +40,9 @@ def failure(finding: Finding) -> Iterator[str]:
 
 
 def headline(report: Outcome) -> str:
-    counts = [
-        f"{count(report.cases, 'case')} judged in {report.dtype}",
-        f"{report.declined} declined",
-    ]
+    counts = [f"{count(report.cases, 'case')} judged in {report.dtype}"]
+    if report.declined:
+        counts.append(f"{report.declined} declined")
     if report.unjudged:
         counts.append(f"{report.unjudged} not judged")
     if report.replayed:
@@ -45,32 +53,58 @@ def headline(report: Outcome) -> str:
     return f"{plain(report.candidate)}: {faults}{', '.join(counts)}"
 
 
-def strength(report: Outcome) -> list[tuple[str, str]]:
+def strength(report: Outcome, verbose: bool) -> list[tuple[str, str]]:
     """What a run without failures could have seen."""
     if report.failures:
         return []
-    rows = []
-    if report.resolution and report.entry_resolution:
-        whole = ", ".join(f"{each.best:.1e} of {name}" for name, each in report.measured.items())
-        rows.append(
-            ("resolution", f"{whole}; {report.entry_resolution:.1e} of a typical single entry")
-        )
-    rows += [("covered", ", ".join(report.covered)), ("not covered", ", ".join(report.not_covered))]
+    rows = [("resolution", _resolution(report, verbose))]
+    if verbose:
+        rows += [
+            ("covered", ", ".join(report.covered)),
+            ("not covered", ", ".join(report.not_covered)),
+        ]
+    else:
+        rows.append(("not covered", _on_one_line(report.not_covered)))
     return [row for row in rows if row[1]]
 
 
-def summary(report: Outcome) -> Iterator[str]:
+def _resolution(report: Outcome, verbose: bool) -> str:
+    if not (report.resolution and report.entry_resolution):
+        return ""
+    each = ", ".join(f"{found.best:.1e} of {name}" for name, found in report.measured.items())
+    if verbose:
+        return f"{each}; {report.entry_resolution:.1e} of a typical single entry"
+    if len(each) <= 2 * _ROOM:
+        return each
+    return (
+        f"{report.resolution:.1e} or finer, for each of {len(report.measured)} inputs (--verbose)"
+    )
+
+
+def _on_one_line(items: list[str]) -> str:
+    for n in range(len(items), 0, -1):
+        text = ", ".join(items[:n]) + (
+            f", and {len(items) - n} more (--verbose)" if n < len(items) else ""
+        )
+        if len(text) <= _ROOM or n == 1:
+            return text
+    return ""
+
+
+def summary(report: Outcome, verbose: bool) -> Iterator[str]:
     yield f"{report.verdict.upper()}  {headline(report)}"
+    verbose = verbose or report.verdict != "pass"
     rows = [
         (verdict, ", ".join(name for name, each in report.features.items() if each == verdict))
         for verdict in ("fail", "pass", "not judged")
+        if verbose or verdict != "pass"
     ]
     if report.failures and rows[-1][1]:
         rows[-1] = ("not judged", f"{rows[-1][1]} (fix the faults above first)")
-    rows += strength(report)
+    rows += strength(report, verbose)
     rows += [("doubt", doubt) for doubt in report.doubts if not report.failures]
     rows += [("note", note) for note in report.notes]
     yield from (f"  {key:<13}{text}" for key, text in rows if text)
-    if report.repeat:
+    if report.repeat and verbose:
         yield "  Repeat this run with:"
         yield f"  {COMMAND}{plain(report.repeat)}"

@@ -12,7 +12,7 @@ COMMAND = "$ "  # starts a line that is never broken, so that it can be pasted
 
 _ASCII = str.maketrans(
     {"δ": "delta", "Σ": "sum", "∂": "d", "′": "'", "·": "*", "−": "-", "±": "+-", "α": "alpha"}
-    | {"≤": "<=", "²": "^2", "½": "1/2"}
+    | {"≤": "<=", "²": "^2", "½": "1/2", "←": "<-", "√": "sqrt", "σ": "sigmoid", "λ": "lambda"}
 )
 
 
@@ -23,6 +23,11 @@ def exact(value: float, dtype: str = "float64") -> str:
         (each for each in shorter if rounded(float(each), dtype) == value), repr(float(value))
     )
     return number(float(text), 17) if "e+" in text and abs(value) < 1e6 else text
+
+
+def allowed(tolerance: float) -> str:
+    """So small a tolerance comes from no rounding."""
+    return "exact" if tolerance < 1e-130 else f"±{tolerance:.0e}"
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -12,6 +12,7 @@ from backcheck.impl.general import Batch, Indexed, Network
 from backcheck.impl.maths import FLOATS, Maths, Number
 from backcheck.impl.network.case import Case, checked_case
 from backcheck.impl.network.fused import FUSED
+from backcheck.impl.operations.case import OperationCase, loops
 from backcheck.impl.result import Result
 from backcheck.impl.table import ACTIVATIONS, Bound, softmax
 
@@ -78,11 +79,13 @@ def trace(case: Case, m: Maths = FLOATS) -> Batch:
     return found
 
 
-def reference(case: Case, m: Maths = FLOATS) -> Result:
+def reference(case: Case | OperationCase, m: Maths = FLOATS) -> Result:
     """The plain loops' result, with every optional part.
 
     A case with a learning rate asks for the parameters after one step, in place of gradients.
     """
+    if isinstance(case, OperationCase):
+        return loops(case, m)
     found, n, T = trace(checked_case(case), m), case.sizes, len(case.layers)
     w, b = found.dl_dw, found.dl_db
     if case.learning_rate is not None:

@@ -1,7 +1,7 @@
 """A network's case: its layers, a loss and data."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from itertools import pairwise
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 from backcheck.impl.dtypes import FORMATS, Array
 from backcheck.impl.formula import definitions, tables
 from backcheck.impl.maths import FLOATS, Maths
+from backcheck.impl.operations.case import OperationCase
 from backcheck.impl.reading.arrays import read_array
 from backcheck.impl.reading.documents import MAX_DOCUMENT, PathName, opened, parsed
 from backcheck.impl.reading.misuse import Misuse, brief, check_limit, one_of, real, record, version
@@ -73,7 +74,10 @@ class Case:
         _check_loss(self, L)
 
     @classmethod
-    def from_dict(cls, document: Any) -> "Case":
+    def from_dict(cls, document: Any) -> Any:
+        """A document that names an operation gives an `OperationCase`."""
+        if isinstance(document, Mapping) and "operation" in document:
+            return OperationCase.from_dict(document)
         optional = ["format", *(each.name for each in fields(cls)[4:])]
         given = record(document, "case", ["layers", "loss", "x", "y"], optional)
         version(given.pop("format", 1))
@@ -86,7 +90,7 @@ class Case:
         return cls(**{k: v for k, v in given.items() if v is not None or k not in optional})
 
     @classmethod
-    def load(cls, path: PathName) -> "Case":
+    def load(cls, path: PathName) -> Any:
         with opened(path, MAX_DOCUMENT) as text:
             return cls.from_dict(parsed(text.read()))
 

@@ -30,6 +30,14 @@ _ALSO_CALLED = {
     "log_loss": "binary_cross_entropy",
     "ce": "cross_entropy",
     "nll": "negative_log_likelihood",
+    "rope": "rotary",
+    "swiglu": "glu",
+    "geglu": "glu",
+    "sdpa": "attention",
+    "flash_attention": "attention",
+    "dense": "linear",
+    "conv": "conv2d",
+    "cross_entropy": "softmax_cross_entropy",
     "double": "float64",
     "float": "float32",
     "half": "float16",
@@ -49,9 +57,11 @@ def one_of(value: object, valid: Collection[str], field: str, noun: str = "name"
     if isinstance(value, str) and value in valid:
         return value
     word = str(value)[:80].lower()
-    word = _ALSO_CALLED[word] if _ALSO_CALLED.get(word) in valid else word
-    nearest = difflib.get_close_matches(word, list(valid), 1, cutoff=0)
+    word = _ALSO_CALLED[word] if _ALSO_CALLED.get(word) in valid and word not in valid else word
+    nearest = difflib.get_close_matches(word, list(valid), 1, cutoff=0.65)
     advice = f"; the nearest is {nearest[0]!r}" if nearest else ""
+    if not nearest and 0 < len(valid) <= 16:
+        advice = f"; expected one of {', '.join(valid)}"
     raise Misuse(f"{field}: unknown {noun} {brief(value)}{advice}")
 
 
@@ -94,9 +104,9 @@ def flag(value: object, field: str) -> bool:
     return value
 
 
-def version(value: object, field: str = "format") -> None:
-    if whole(value, field) > 1:
-        raise Misuse(f"{field}: version {brief(value)} is later than this release reads (1)")
+def version(value: object, field: str = "format", latest: int = 1) -> None:
+    if whole(value, field) > latest:
+        raise Misuse(f"{field}: version {brief(value)} is later than this release reads ({latest})")
 
 
 def check_limit(count: int, limit: int, what: str) -> None:

@@ -40,6 +40,10 @@ class Envelope(ABC):
         """Indices that together cover the part."""
         return iter([...])
 
+    def completed(self, answer: Answer) -> Answer:
+        """With any further parts that are worked out from the candidate's own."""
+        return answer
+
     def screen_together(self, answer: Answer) -> Band | None:
         """The screens of a small answer's parts, end to end, if one comparison can do for all."""
         return None

@@ -109,7 +109,7 @@ class Variances:
         return error
 
     def biased(self, value: Array, error: Array, biases: Array, weights: Array) -> Array:
-        """The error of `value`: the biases added to the sums over the weights, which had `error`."""
+        """The error of `value`: the biases added to sums over the weights, which had `error`."""
         error += self.rounding(value, value)
         return error
 
@@ -118,12 +118,57 @@ class Variances:
         return error
 
 
-class Probes(Variances):
+class Thorough(Variances):
+    """Variances that also count underflow, running sums and terms that round alike."""
+
+    def __init__(self, precision: Precision) -> None:
+        super().__init__(precision)
+        self.tiny = max(precision.tiny, LEAST_SPREAD)
+
+    def draw(self, value: Array, variance: Array) -> Array:
+        return self.with_underflow(value, variance)
+
+    def with_underflow(self, value: Array, variance: Array) -> Array:
+        flushed = np.where(abs(value) < 2 * self.tiny, self._underflow(abs(value)), 0)
+        total: Array = variance + flushed * flushed
+        return total
+
+    def _underflow(self, size: Array) -> Array:
+        """A subnormal number may be flushed to zero, or rounded up to a multiple of itself."""
+        spread: Array = np.maximum(size / 2, np.minimum(2 * size, self.u * self.tiny))
+        return spread
+
+    def dot_variance(self, a: Array, b: Array, total: Array, ones: bool = False) -> Array:
+        """If b is all `ones`, only the entries of a can repeat."""
+        n, squares, peak = a.shape[-1], (a * a) @ (b * b), _peak(a, b)
+        variance: Array = self.per_term(n) * (squares + peak * peak)
+        variance += n * self._underflow(np.minimum(np.sqrt(squares / n), self.tiny)) ** 2
+        if n > 4:
+            # Equal terms round the same way at each addition, as do terms too small to register.
+            grain = min(1, n * self.sum_u2**0.5)  # of the running sum, as a share of one term
+            alike = np.maximum(_repeats(a, grain)[..., None], grain)
+            if not ones:
+                alike = np.maximum(alike, _repeats(b.swapaxes(-1, -2), grain)[..., None, :])
+            variance += self.sum_u2 * (alike * n * peak / 6) ** 2
+        return variance
+
+    def sum_variance(self, a: Array, axes: tuple[int, ...], total: Array) -> Array:
+        rows = np.moveaxis(a, axes, range(-len(axes), 0)).reshape(total.size, -1)
+        return self.dot_variance(rows, np.ones((rows.shape[1], 1)), total, True).reshape(
+            total.shape
+        )
+
+    def scatter_variance(self, counts: Array, squares: Array, total: Array) -> Array:
+        alike = np.where(counts > 4, self.sum_u2 * np.square(counts * total / 6), 0)
+        return np.asarray(super().scatter_variance(counts, squares, total) + alike)
+
+
+class Probes(Thorough):
     """An error is a stack of made-up errors, whose root mean square is its spread."""
 
     def __init__(self, precision: Precision, count: int) -> None:
         super().__init__(precision)
-        self.count, self.tiny = count, max(precision.tiny, LEAST_SPREAD)
+        self.count = count
         self.restart(0)
 
     def restart(self, *key: int) -> None:
@@ -188,45 +233,19 @@ class Probes(Variances):
     def column_sums(self, a: Array, a_error: Any, total: Array) -> Array:
         return self.dot(np.ones((1, len(a))), None, a, a_error, total)
 
-    def _underflow(self, size: Array) -> Array:
-        """A subnormal number may be flushed to zero, or rounded up to a multiple of itself."""
-        spread: Array = np.maximum(size / 2, np.minimum(2 * size, self.u * self.tiny))
-        return spread
-
     def draw(self, value: Array, variance: Array) -> Array:
         # Half of the variance is each entry's own. The rest is shared by all entries, with and
         # without their sign, because equal numbers round alike and approximations are biased.
-        flushed = np.where(abs(value) < 2 * self.tiny, self._underflow(abs(value)), 0)
         shared = np.copysign(0.5, self.random.random((2, self.count, 1, 1)) - 0.5)
         own = (self.random.random((self.count, *value.shape), np.float32) - 0.5) * 6**0.5
         error: Array = shared[1] * np.sign(value)
         error += shared[0]
         error += own
         # Among many entries, some would by chance get small errors from all of the few probes.
-        error *= np.sqrt(variance + flushed * flushed + LEAST_SPREAD**2) / self.spread(error)
+        error *= np.sqrt(self.with_underflow(value, variance) + LEAST_SPREAD**2) / self.spread(
+            error
+        )
         return error
-
-    def dot_variance(self, a: Array, b: Array, total: Array, ones: bool = False) -> Array:
-        """If b is all `ones`, only the entries of a can repeat."""
-        n, squares, peak = a.shape[-1], (a * a) @ (b * b), _peak(a, b)
-        variance: Array = self.per_term(n) * (squares + peak * peak)
-        variance += n * self._underflow(np.minimum(np.sqrt(squares / n), self.tiny)) ** 2
-        if n > 4:
-            # Equal terms round the same way at each addition, as do terms too small to register.
-            grain = min(1, n * self.sum_u2**0.5)  # of the running sum, as a share of one term
-            alike = np.maximum(_repeats(a, grain)[..., None], grain)
-            if not ones:
-                alike = np.maximum(alike, _repeats(b.swapaxes(-1, -2), grain)[..., None, :])
-            variance += self.sum_u2 * (alike * n * peak / 6) ** 2
-        return variance
-
-    def sum_variance(self, a: Array, axes: tuple[int, ...], total: Array) -> Array:
-        rows = np.moveaxis(a, axes, range(-len(axes), 0)).reshape(total.size, -1)
-        return self.dot_variance(rows, np.ones((rows.shape[1], 1)), total, True).reshape(total.shape)
-
-    def scatter_variance(self, counts: Array, squares: Array, total: Array) -> Array:
-        alike = np.where(counts > 4, self.sum_u2 * np.square(counts * total / 6), 0)
-        return np.asarray(super().scatter_variance(counts, squares, total) + alike)
 
     def dot(self, a: Array, a_error: Any, b: Array, b_error: Any, total: Array) -> Array:
         error = self.draw(total, self.dot_variance(a, b, total))
@@ -251,8 +270,7 @@ class GridProbes(Probes):
         error -= np.rint(error)
         error *= 3  # a quarter of the variance is left for a bias, as approximations have
         error += np.copysign(0.5, bias - 0.5) * np.sign(fraction)
-        flushed = np.where(abs(value) < 2 * self.tiny, self._underflow(abs(value)), 0)
-        error *= np.sqrt(variance + flushed * flushed)
+        error *= np.sqrt(self.with_underflow(value, variance))
         return error
 
 

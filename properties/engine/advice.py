@@ -34,7 +34,7 @@ class Adviser:
 
     def advised(self, faults: list[Fault]) -> list[Fault]:
         """The faults with their advice. Those that one `compute` accepts become one."""
-        for named in [fault for fault in faults if fault.mistake == LOWER_PRECISION]:
+        for named in [f for f in faults if f.mistake == LOWER_PRECISION and not f.narrow_sums]:
             faults = self._with_format(named, faults)
         faults = self._with_digits(faults)
         if large := [fault for fault in faults if fault.onset and fault.onset.large]:

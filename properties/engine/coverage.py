@@ -51,21 +51,23 @@ class Coverage(ABC, Generic[D, E]):
 class Sharpness:
     """Of one gradient: the few sharpest cases, and an even sample of all."""
 
-    def __init__(self, part: Any) -> None:
-        self.part = part
+    def __init__(self, part: Any, few: int = 5) -> None:
+        self.part, self._few = part, few
         self._sharpest: list[tuple[float, Callable[[], Envelope]]] = []
         self._sample: list[tuple[float, Callable[[], Envelope]]] = []
-        self._seen, self._random = 0, random.Random(0)
+        self.seen, self._random = 0, random.Random(0)
 
-    def add(self, envelope: Envelope, again: Callable[[], Envelope]) -> None:
+    def add(self, envelope: Envelope, again: Callable[[], Envelope]) -> Resolution:
+        """Gives the screen's figures."""
         quick = resolution(envelope, self.part, quick=True)
-        few = 1 if envelope.case.work > COSTLY else 5
+        few = 1 if envelope.case.work > COSTLY else self._few
         self._sharpest = sorted([*self._sharpest, (quick.best, again)], key=itemgetter(0))[:few]
-        self._seen += 1
+        self.seen += 1
         if len(self._sample) < _SAMPLE:
             self._sample.append((quick.typical, again))
-        elif (slot := self._random.randrange(self._seen)) < _SAMPLE:
+        elif (slot := self._random.randrange(self.seen)) < _SAMPLE:
             self._sample[slot] = (quick.typical, again)
+        return quick
 
     def is_blunt(self) -> bool:
         """Whether the cases were judged on a few odd entries only, such as weights of zero."""

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 Card = TypeVar("Card", bound=Hashable)
@@ -18,12 +18,20 @@ class Dealer:
         self.decks: dict[Hashable, list[Any]] = defaultdict(list)
         self.dealt: Counter[Hashable] = Counter()
 
-    def deal(self, name: Hashable, cards: Sequence[Card], rarest: bool = False) -> Card:
-        """The next card of a deck. `rarest` prefers the card that all decks have dealt least."""
+    def deal(
+        self,
+        name: Hashable,
+        cards: Sequence[Card],
+        rarest: bool = False,
+        gain: Callable[[Card], int] | None = None,
+    ) -> Card:
+        """The next card of a deck, or the one that all have dealt least, or of most `gain`."""
         deck = self.decks[name]
         if not deck:
             deck += self.random.sample(cards, len(cards))
         card: Card = min(deck, key=self.dealt.__getitem__) if rarest else deck[0]
+        if gain:
+            card = max(dict.fromkeys(deck), key=gain)
         deck.remove(card)
         self.dealt[card] += 1
         return card

@@ -62,7 +62,7 @@ class Diagnosis(ABC, Generic[D, E]):
         if calm and as_bad(calm, small):
             new = self.new_symptoms(calm, known)
             return self.of(calm, new[0], known, tame=False) if new else None
-        fault = self.fault(symptom.equation, symptom.layer, small, symptom.kind)
+        fault = self.fault(symptom.equation, symptom.layer, small, symptom.kind, unshrunk=trial)
         self.find_needs(fault, trial)
         if calm and calm.answer:
             begins = onset(small, self.examiner)

@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from enum import IntEnum
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from backcheck.oracles.rounding.envelope import Answer, Envelope
 from backcheck.oracles.rounding.precision import Precision
+from backcheck.properties.engine.dealing import ROUND
 
 COSTLY = 2_000_000  # a case's `work`, about its number of products, past which it is slow
 TINY = 1e-3  # an input below this is not ordinary
@@ -69,10 +70,17 @@ Resize = Callable[[int], int]
 class Family(ABC, Generic[D, E]):
     """The cases that one declaration allows. A case travels in its envelope."""
 
+    format: ClassVar[int]  # of its files
+
     def __init__(self, declaration: D) -> None:
         self.declaration = declaration
 
     # Making cases
+
+    @property
+    def usual_cases(self) -> int:
+        """Of a run for which no number is given."""
+        return ROUND
 
     @abstractmethod
     def plan(self, seed: int, extreme: bool = False) -> Iterator[Recipe]:
@@ -108,6 +116,14 @@ class Family(ABC, Generic[D, E]):
     @abstractmethod
     def envelope(self, case: Any, precision: Precision | None = None) -> E: ...
 
+    def handed(self, case: Any) -> Any:
+        """A candidate's own copy of the case, which it may keep or change."""
+        return case.copy()
+
+    def stored(self, envelope: E) -> Any:
+        """The case, with all that it takes to work it through from its file."""
+        return envelope.case
+
     @abstractmethod
     def read(self, case: Any, result: Any) -> Answer:
         """The parts of a `Result`. Raises `Broken`."""
@@ -119,6 +135,10 @@ class Family(ABC, Generic[D, E]):
     @abstractmethod
     def write(self, answer: Answer) -> dict[str, Any]:
         """The JSON form."""
+
+    def is_noise(self, trial: Any, ask: Callable[[Any], Answer]) -> bool:
+        """Whether an answer outside its envelope may yet be rounding, and so no verdict."""
+        return False
 
     @abstractmethod
     def symptoms(self, trial: Any) -> list[Symptom]:

@@ -1,6 +1,6 @@
 """What a diagnosis finds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -65,6 +65,7 @@ class Fault:
     largest: float | None = None  # the declaration that accepts a fault of large values
     digits: int | None = None  # and the one that accepts a slight fault
     narrow_sums: bool = False  # whether sums in the dtype would explain it
+    unshrunk: Trial[Any] | None = None
 
     @cached_property
     def slight(self) -> bool:
@@ -78,6 +79,11 @@ class Fault:
     def order(self) -> Order:
         case = self.trial.case
         return Order(self.equations.index(self.equation), case.parameters, case.work)
+
+    @property
+    def site(self) -> Hashable:
+        """Tells apart faults of one name, or of one equation."""
+        return None
 
     def spills(self, trial: Trial[Any]) -> set[str]:
         """The kinds of symptom that it may give. A small error may show only further on."""

@@ -17,7 +17,8 @@ def distinct(faults: Sequence[Fault]) -> list[Fault]:
     for n, fault in enumerate(faults):
         if not any(later.covers(fault) for later in faults[n + 1 :]):
             cause = _cause(fault, unnamed[fault.equation] >= ONE_CAUSE)
-            groups.setdefault((cause, fault.onset and fault.onset.large), []).append(fault)
+            key = cause, fault.site, fault.onset and fault.onset.large
+            groups.setdefault(key, []).append(fault)
     return in_order([merged(group) for group in groups.values()])
 
 

@@ -64,6 +64,7 @@ class Trial(Generic[E]):
 
 
 def judged(family: Family[Any, E], envelope: E, answer: Answer) -> Trial[E]:
+    answer = envelope.completed(answer)
     try:
         return Trial(family, envelope, answer, wrong_parts(envelope, answer))
     except OutOfRange:
@@ -112,7 +113,9 @@ class Examiner(Generic[D, E]):
             self.timeouts += broken.equation == "timeout"
             self.restarts += broken.fatal
             return Trial(self.family, envelope, broken=broken.with_traceback(None))
-        return judged(self.family, envelope, answer)
+        trial = judged(self.family, envelope, answer)
+        excused = trial.wrong and self.family.is_noise(trial, self.ask)
+        return Trial(self.family, envelope) if excused else trial
 
 
 class Budget:

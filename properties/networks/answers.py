@@ -18,6 +18,10 @@ def read(case: Case, result: Any, bias: bool = True) -> Answer:
 def read_shaped(expected: dict[Part, tuple[int, ...]], result: Any, bias: bool) -> Answer:
     """Nothing is broadcast, and no part may be missing but the optional ones."""
     given, depth = dict(vars(checked_result(result))), (len(expected) - 3) // 2
+    if result.gradients is not None:
+        raise Broken(
+            "shape", "The result has gradients, as an operation's does. A network's has weights."
+        )
     given["weights"] = _per_layer(result.weights, "weights", depth)
     given["biases"] = _per_layer(result.biases, "biases", depth) if bias else None
     answer = {}

@@ -26,6 +26,8 @@ from backcheck.properties.networks.sharpness import distinguishes_from_zero
 
 
 class Networks(Family[Declaration, NetworkEnvelope]):
+    format = 1
+
     def plan(self, seed: int, extreme: bool = False) -> Iterator[Recipe]:
         return plan(self.declaration, seed, extreme)
 
@@ -55,8 +57,8 @@ class Networks(Family[Declaration, NetworkEnvelope]):
         declaration = self.declaration if only is None else alone(self.declaration, only)
         return Networks(declaration if only else declaration.narrowed(sizes, batch))
 
-    def objection(self, case: Case) -> str | None:
-        return self.declaration.objection(case)
+    def objection(self, case: Any) -> str | None:
+        return self.declaration.objection(case) if isinstance(case, Case) else "activations"
 
     def envelope(self, case: Case, precision: Precision | None = None) -> NetworkEnvelope:
         return NetworkEnvelope(case, precision or self.declaration.precision)

@@ -1,7 +1,7 @@
 """Reading and checking the keys of a declaration."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,18 +14,17 @@ from backcheck.impl.network.case import (
 )
 from backcheck.impl.reading.misuse import Misuse, brief, flag, one_of, real, record, whole
 from backcheck.impl.table import ACTIVATIONS, LOSSES, Function
-from backcheck.oracles.rounding.precision import Precision
+from backcheck.properties.engine.keys import PRECISION, as_json, precision_of
 from backcheck.properties.networks.declaration import Choice, Declaration, Span, names_of
 
 DEFAULTS: dict[str, Any] = {
     **dict.fromkeys(["same_activation", "depth", "width", "inputs", "outputs", "batch", "sizes"]),
-    **dict.fromkeys(["accumulate", "compute", "largest", "learning_rate"]),
+    **PRECISION,
+    "learning_rate": None,
     "bias": True,
     "reduction": "sum",
     "targets": "dense",
     "l2": False,
-    "dtype": "float64",
-    "activation_error": 0,
     "returns": "gradients",
     "define": {},
 }
@@ -33,16 +32,14 @@ DEFAULTS: dict[str, Any] = {
 
 def declare(given: Any) -> Declaration:
     """Check a declaration's keys, and that each declared function can be reached by a case."""
-    given = _plain(record(given, "declaration", ["activations", "losses"], DEFAULTS))
+    given = as_json(record(given, "declaration", ["activations", "losses"], DEFAULTS))
     keys = DEFAULTS | {key: value for key, value in given.items() if value is not None}
     define = definitions(keys["define"])
     activations, losses = tables(define)
     hidden = _choices(given["activations"], activations, "activations")
     if (same := keys["same_activation"]) is not None:
         one_of(same, ["hidden", "all"], "same_activation")
-    precision = Precision.of(
-        keys["dtype"], keys["accumulate"], keys["activation_error"], keys["compute"]
-    )
+    precision, largest = precision_of(keys)
     declared = Declaration(
         hidden=hidden,
         endings=_endings(given["losses"], hidden, activations, losses),
@@ -58,7 +55,7 @@ def declare(given: Any) -> Declaration:
         one_hot=one_of(keys["targets"], ["dense", "one_hot"], "targets") == "one_hot",
         l2=flag(keys["l2"], "l2"),
         precision=precision,
-        largest=_largest(keys["largest"], precision),
+        largest=largest,
         rates=_rates(keys["returns"], keys["learning_rate"]),
         define=define,
         given=given,
@@ -80,7 +77,7 @@ def _check_all_used(declared: Declaration, reachable: Declaration) -> None:
 
 def everything(keys: dict[str, Any]) -> Declaration:
     """A declaration whose activations and losses, unless given, are all that suit each other."""
-    activations = _plain(keys.get("activations", list(ACTIVATIONS)))
+    activations = as_json(keys.get("activations", list(ACTIVATIONS)))
     losses = [
         name
         for name, L in LOSSES.items()
@@ -89,26 +86,13 @@ def everything(keys: dict[str, Any]) -> Declaration:
     return declare({"activations": activations, "losses": losses, **keys})
 
 
-def _plain(value: Any, room: int = 4) -> Any:
-    """As it would be in JSON, so that it can be stored and sent."""
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    if isinstance(value, str | bytes) or not isinstance(value, Iterable) or not room:
-        return value
-    if isinstance(value, Mapping):
-        return {key: _plain(each, room - 1) for key, each in value.items()}
-    # A set has another order in each process, and the same seed must give the same run.
-    ordered = sorted(value, key=str) if isinstance(value, set | frozenset) else value
-    return [_plain(each, room - 1) for each in ordered]
-
-
 def _choices(names: Any, table: dict[str, Function], field: str) -> tuple[Choice, ...]:
     if not isinstance(names, list):
         raise Misuse(f"{field}: expected a list of names, got {brief(names)}")
-    return tuple(dict.fromkeys(_choice(name, table, field) for name in names))
+    return tuple(dict.fromkeys(choice(name, table, field) for name in names))
 
 
-def _choice(text: Any, table: dict[str, Function], field: str) -> Choice:
+def choice(text: Any, table: dict[str, Function], field: str) -> Choice:
     pinned = re.fullmatch(r"(\w+)\((.*)\)", text) if isinstance(text, str) else None
     function = table[one_of(pinned[1] if pinned else text, table, field)]
     if not pinned:
@@ -129,7 +113,7 @@ def _endings(
     explicit = isinstance(given, Mapping)
     if explicit:
         lists = [
-            (_choice(name, losses, "losses"), _choices(outputs, activations, f"losses.{name}"))
+            (choice(name, losses, "losses"), _choices(outputs, activations, f"losses.{name}"))
             for name, outputs in given.items()
         ]
     else:
@@ -161,13 +145,6 @@ def _span(value: Any, field: str) -> Span:
     low, high = _pair(value, field)
     low = whole(low, f"{field} min")
     return Span(low, None if high is None else whole(high, f"{field} max", low))
-
-
-def _largest(value: Any, precision: Precision) -> float:
-    largest = precision.largest if value is None else real(value, "largest", 1)
-    if largest > precision.narrowest.huge:
-        raise Misuse(f"largest: {largest:g} is not finite in the declared precision")
-    return largest
 
 
 def _rates(returns: Any, value: Any) -> tuple[float, float] | None:

@@ -1,0 +1,1 @@
+"""Candidates from functions that PyTorch or JAX differentiates, and from plain versions."""

@@ -1,0 +1,1 @@
+"""What the views say of an operation."""

@@ -1,0 +1,1 @@
+"""An operation's tape, and the envelope around it."""

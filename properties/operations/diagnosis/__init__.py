@@ -1,0 +1,1 @@
+"""From an operation's failing case to its cause."""

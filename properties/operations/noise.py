@@ -1,0 +1,88 @@
+"""Telling rounding from a mistake, where a sum cancels and another algorithm may lose more to it.
+
+Rounding changes when the inputs move a little, and a mistake does not.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from backcheck.impl.dtypes import FORMATS, Array, rounded
+from backcheck.impl.operations.case import OperationCase
+from backcheck.impl.reading.misuse import Misuse
+from backcheck.oracles.operations.envelope import OperationEnvelope
+from backcheck.oracles.operations.parts import KEPT, TIED, Part
+from backcheck.oracles.rounding.noise import SPREADS
+from backcheck.properties.engine.answers import Ask, Broken, Unsupported
+from backcheck.properties.engine.compare import QUARTER, most
+from backcheck.properties.engine.family import COSTLY
+from backcheck.properties.engine.trials import Trial
+from backcheck.properties.operations.cases.values import conformed
+from backcheck.properties.operations.declaration import Declaration
+
+NUDGES = 12
+_MOST = 32  # tolerances. A larger error comes from a narrower format, or from a mistake.
+_CANCELS = 12  # times the tolerance of a single rounding
+
+
+@np.errstate(all="ignore")
+def is_noise(trial: Trial[OperationEnvelope], ask: Ask) -> bool:
+    wrong = {part: _excusable(trial, part) for part in trial.wrong}
+    if trial.case.work > COSTLY or any(entries is None for entries in wrong.values()):
+        return False
+    errors = []
+    for n in range(NUDGES):
+        try:
+            envelope = trial.family.envelope(nudged(trial.case, trial.family.declaration, n))
+            answer = ask(envelope.case)
+        except (Misuse, Broken, Unsupported):
+            return False
+        if not (envelope.settled and answer.keys() >= wrong.keys()):
+            return False
+        errors.append(
+            [_errors(envelope, part, answer[part])[entries] for part, entries in wrong.items()]
+        )
+    ratios = np.array([np.concatenate(each) for each in errors])
+    lasting = abs(ratios.mean(axis=0)) - 2 * ratios.std(axis=0) / NUDGES**0.5
+    return bool(most(lasting) < 0.8 and most(abs(ratios)) < 4 * _MOST)
+
+
+def _errors(envelope: OperationEnvelope, part: Part, returned: Array) -> Array:
+    """Each over its tolerance."""
+    band = envelope.band(part)
+    return np.atleast_1d((envelope.as_judged(part, ..., returned) - band.expected) / band.tolerance)
+
+
+def _excusable(trial: Trial[OperationEnvelope], part: Part) -> Array | None:
+    """The wrong entries, if each is the little that is left of a sum, and is not far wrong."""
+    if part.field in (KEPT, TIED):
+        return None
+    envelope, ratios = trial.envelope, abs(_errors(trial.envelope, part, trial.answer[part]))
+    if not most(ratios) < _MOST:
+        return None
+    (size, tolerance), wrong = np.atleast_1d(*map(abs, envelope.band(part))), ratios > 1
+    cancels = tolerance > _CANCELS * SPREADS * envelope.precision.u * size
+    slight = ratios * tolerance < QUARTER * max(
+        most(abs(each.value)) for each in envelope.results.values()
+    )
+    return wrong if (cancels & slight)[wrong].all() else None
+
+
+def nudged(
+    case: OperationCase, declaration: Declaration, seed: int, share: float = 6e-5
+) -> OperationCase:
+    """Zeros, ties and the halves and whole numbers at which kinks lie stay as they are."""
+    rng, share = np.random.default_rng(seed), max(share, 4 * FORMATS[case.dtype].u)
+    pace, phase = rng.uniform(1e4, 2e4), rng.uniform(0, 7)
+
+    def moved(array: Array) -> Array:
+        x = array.astype(float)
+        return np.where(
+            2 * x % 1 == 0, x, x * (1 + share * np.sin(pace * np.frexp(abs(x))[0] + phase))
+        )
+
+    inputs = dict(case.inputs)
+    for name in declaration.gradients:
+        inputs[name] = conformed(moved(inputs[name]), declaration.inputs[name], case.dtype_of(name))
+    upstream = [rounded(moved(g), case.dtype) for g in case.upstreams]
+    return replace(case, inputs=inputs, upstream=upstream if case.several else upstream[0])

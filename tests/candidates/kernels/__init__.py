@@ -1,0 +1,1 @@
+"""Kernels and their plain versions: sound ones, and ones with planted faults."""
