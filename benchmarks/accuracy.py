@@ -5,25 +5,17 @@ python benchmarks/accuracy.py [--cases N] [alarms] [peers] [large] [sharpness] [
 BENCHMARK_SEED sets the first seed, for a run on cases that nothing was tuned to.
 """
 
-import argparse
-import os
 import statistics
 import sys
 import time
-import warnings
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
 from itertools import islice, product
-from multiprocessing import get_context
 
-from tables import HERE, table
+from tables import FIRST, run_parts, smallest_caught, table
 
-sys.path.insert(0, str(HERE.parent / "tests"))
-warnings.simplefilter("ignore")
-
-from backcheck.impl.dtypes import FORMATS  # noqa: E402
-from candidates import correct, faulty  # noqa: E402
-from support import (  # noqa: E402
+from backcheck.impl.dtypes import FORMATS
+from candidates import correct, faulty
+from support import (
     LARGE_CASES,
     catches_dropped_inputs,
     large_case_verdict,
@@ -33,8 +25,6 @@ from support import (  # noqa: E402
 )
 
 PEER_CASES, PEER_PARAMETERS, SEEDS = 300, 150, 20
-FIRST = int(os.environ.get("BENCHMARK_SEED", 0))  # in the environment, so that workers have it too
-LADDER = [m * 10.0**e for e in range(-16, 0) for m in (1, 1.5, 2, 3, 5, 7)]
 
 
 def alarms_of(job):
@@ -62,15 +52,6 @@ def alarms(pool, cases):
         rows.append([dtype, f"{total['judged']:,}", total["alarms"]])
         print(*rows[-1], file=sys.stderr)
     table("False alarms", ["dtype", "cases judged", "false alarms"], rows)
-
-
-def smallest_caught(catches):
-    """By bisection of the ladder."""
-    low, high = 0, len(LADDER)
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (low, middle) if catches(LADDER[middle]) else (middle + 1, high)
-    return f"{LADDER[low]:.2g}" if low < len(LADDER) else "-"
 
 
 def peers_of(dtype):
@@ -212,13 +193,4 @@ def faults(pool, cases):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (alarms, peers, large, sharpness, faults)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--cases", type=int, default=100_000, help="for each dtype")
-    parser.add_argument("--jobs", type=int, default=os.cpu_count())
-    options = parser.parse_args()
-    # JAX hangs after a fork.
-    with ProcessPoolExecutor(options.jobs, get_context("spawn")) as workers:
-        for name in options.parts:
-            parts[name](workers, options.cases)
+    run_parts([alarms, peers, large, sharpness, faults], __doc__, 100_000)

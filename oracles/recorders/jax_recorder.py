@@ -327,7 +327,7 @@ def _wider(value: Any) -> Any:
 
 def _run(function: Callable[..., Any], *reals: Array) -> Array:
     with wide_enough("float64"):
-        return np.asarray(function(*(jnp.asarray(each, float) for each in reals)), float)
+        return np.asarray(function(*map(jnp.asarray, reals)), float)
 
 
 def _pullback(function: Callable[..., Any], i: int) -> Callable[..., Any]:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
+from torch._ops import resolve_key
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
@@ -137,6 +138,16 @@ def _name(operation: Operation) -> str:
 
 
 @cache
+def _is_composite(operation: Operation) -> bool:
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    name = operation.name()
+    return bool(
+        torch._C._dispatch_has_kernel(name)
+        and torch._C._dispatch_has_kernel_for_dispatch_key(name, key)
+    )
+
+
+@cache
 def _only_looks(operation: Operation) -> bool:
     """Whether it makes a view, which memory reads by itself."""
     return bool(operation.is_view or torch.Tag.inplace_view in operation.tags)
@@ -173,6 +184,9 @@ class _Recorder(TorchDispatchMode):
         self, func: Operation, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
+        if _is_composite(func):  # inside another operation, `to` and `reshape` arrive whole
+            with self:
+                return func.decompose(*args, **kwargs)
         if _only_looks(func):
             return func(*args, **kwargs)
         if func.namespace != "aten":
@@ -200,8 +214,10 @@ class _Recorder(TorchDispatchMode):
     def _inside(self, func: Operation, args: Any, kwargs: Any) -> Any:
         """Another library's operation, whose backward rule may be the one under test."""
         device = next((each.device.type for each in _tensors_in(args)), "cpu")
+        # A key that has no kernel of its own would end the process.
+        key = resolve_key(func, getattr(torch._C.DispatchKey, device.upper()))
         with self._opening(func):
-            return func._op_dk(getattr(torch._C.DispatchKey, device.upper()), *args, **kwargs)
+            return func._op_dk(key, *args, **kwargs)
 
     @contextmanager
     def _opening(self, func: Operation) -> Iterator[None]:

@@ -8,11 +8,13 @@ as in a one-pass variance.
 
 import math
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from backcheck.impl.dtypes import FORMATS, Array, to_bits
+from backcheck.impl.reading.misuse import Misuse
 from backcheck.oracles.rounding.activations import activation_spreads
 from backcheck.oracles.rounding.counting import library_spread
 from backcheck.oracles.rounding.noise import Probes, Thorough, Variances
@@ -72,7 +74,9 @@ class Roundings:
             case "function":
                 return np.square(self._of_function(step, noise))
             case "opaque":
-                return _OPAQUE**2 * (np.square(value) + np.mean(np.square(value)))
+                if (step, False) not in self._sums:
+                    self._sums[step, False] = _of_opaque(step, self.values)
+                return self._sums[step, False].copy()
         return None
 
     def _of_add(self, step: Step) -> Array:
@@ -146,6 +150,18 @@ class Roundings:
         a, b = (self.values[arg] for arg in step.args)
         size: Array = np.copysign(np.sqrt(a * a + b * b), a)
         return size
+
+
+def _of_opaque(step: Step, values: Values) -> Array:
+    """It may cancel inside, and the framework's own error in float32 shows by how much."""
+    squares = np.zeros(step.shape)
+    for n in range(_SAMPLES):
+        narrow = [np.asarray(values[arg] * (1 + n * 2.0**-20), np.float32) for arg in step.args]
+        with suppress(Misuse):  # it has no form in float32
+            error = step.param(*narrow) - step.param(*(each.astype(float) for each in narrow))
+            squares = squares + np.square(np.nan_to_num(error, posinf=0, neginf=0) * 2.0**24)
+    squares = np.maximum(squares, _OPAQUE**2 * np.square(values[step]))
+    return np.asarray(squares + np.mean(squares))
 
 
 def _of_constant(value: Array, noise: Variances) -> Array | None:

@@ -12,7 +12,7 @@ from backcheck.impl.reading.misuse import Misuse
 class Opaque:
     name: str
     function: Any  # of the framework's arrays
-    run: Callable[..., Array]  # calls such a function on NumPy's, in float64
+    run: Callable[..., Array]  # calls such a function on NumPy's, in their dtype
     pull: Callable[[Any, int], Any]  # gives its gradient in an argument, of (*arguments, upstream)
 
     def __call__(self, *arrays: Array) -> Array:

@@ -74,7 +74,7 @@ class OperationCoverage(Coverage[Declaration, OperationEnvelope]):
         self.lengths: dict[str, set[int]] = {name: set() for name in varied(declaration)}
         self.fields: set[str] = set()
         self.wrong: set[str] = set()
-        self.cross_checked, self.disputed = 0, False
+        self.cross_checked, self.disputed, self.faulty = 0, False, False
 
     def add(self, trial: Trial[OperationEnvelope], again: Callable[[], OperationEnvelope]) -> bool:
         envelope = trial.envelope
@@ -167,7 +167,7 @@ class OperationCoverage(Coverage[Declaration, OperationEnvelope]):
     def features(
         self, faults: Sequence[Any], examiner: Examiner[Any, Any], may_ask: Callable[[Any], bool]
     ) -> dict[str, str]:
-        wrong = {name for fault in faults for name in fault.inputs}
+        wrong, self.faulty = {name for fault in faults for name in fault.inputs}, bool(faults)
         verdicts = dict.fromkeys(
             self.sharp | {k for k, zero in self.vanishing.items() if zero}, "pass"
         )
@@ -178,7 +178,8 @@ class OperationCoverage(Coverage[Declaration, OperationEnvelope]):
     def doubts(self, features: dict[str, str], whole: bool) -> Iterator[str]:
         if self.disputed:
             yield DISPUTED
-        if blind := [name for name, verdict in features.items() if verdict == "not judged"]:
+        blind = [name for name, verdict in features.items() if verdict == "not judged"]
+        if blind and not self.faulty:
             yield (
                 f"In every case the gradient of {listed(blind)} was zero,"
                 " or could be a quarter wrong."

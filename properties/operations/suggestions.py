@@ -79,7 +79,12 @@ class _Search:
             return {}
         found: dict[str, Any] = {}
         ranks, n = self.declaration.axes.ranks, max(self.base[LEADING], default=2)
-        running = [rank for rank in ranks if self.outcome({LEADING: (n,) * rank}) is not False]
+        running = [
+            rank
+            for rank in ranks
+            if self.outcome({LEADING: (n,) * rank}) is not False
+            and self.outcome({LEADING: tuple(range(n, n * rank + 1, n))}) is not False
+        ]
         if len(running) < len(ranks):
             found[LEADING] = running[0] if len(running) == 1 else {"one_of": running}
         for first, *tied in self._groups():

@@ -181,20 +181,29 @@ class Builder:
     def _finite(self, recipe: Recipe) -> OperationEnvelope:
         errors, last = [], None
         for n, (_, picks) in enumerate([_STAND_INS[0], *_STAND_INS, _STAND_INS[0]]):
-            try:  # smaller numbers help against an overflow, and not against a wrong sign
-                last = self.attempt(
-                    replace(recipe, picks=picks), {}, n, 1 if n < 5 else 0.25 ** (n - 4)
-                )
+            picked = replace(recipe, picks=picks)
+            try:  # smaller numbers help against an overflow
+                last = self.attempt(picked, {}, n, 1 if n < 5 else 0.25 ** (n - 4))
             except (Undefined, Broken) as error:
                 errors.append(error)
                 continue
-            if last.tape is None or last.finite:
+            if last.tape is None or (last.finite and self._stays_defined(picked)):
                 return last
         if last is None:
             raise self._misuse(recipe, errors[0])
         raise Misuse(
             f"{self._subject} is not finite on its declared inputs ({last.case.summary})."
             f" {self._bounds_advice(recipe)}"
+        )
+
+    def _stays_defined(self, recipe: Recipe) -> bool:
+        """A few numbers may lie in a function's domain by luck."""
+        scales = [] if self.declaration.by_example else [1, -1, 32, -32]
+        largest = self.declaration.given.get("largest") or math.inf
+        tried = filter(None, (self.tried(recipe, {}, 0, scale) for scale in scales))
+        return not any(
+            each.tape and not each.finite and each.sizes.largest <= largest and _undefined(each)
+            for each in tried
         )
 
     @property
@@ -207,14 +216,13 @@ class Builder:
 
     def _bounds_advice(self, recipe: Recipe) -> str:
         declaration = self.declaration
-        for most in (None, 1):
+        for least, most in ((0, None), (-1, 1), (0, 1)):
             for names in (*([name] for name in declaration.reals), declaration.reals):
-                changed = {k: replace(declaration.inputs[k], min=0, max=most) for k in names}
-                found = Builder(replace(declaration, inputs=declaration.inputs | changed)).tried(
-                    recipe
-                )
-                if found and found.tape and found.finite and not declaration.by_example:
-                    keys = "min=0, max=1" if most else "min=0"
+                changed = {k: replace(declaration.inputs[k], min=least, max=most) for k in names}
+                builder = Builder(replace(declaration, inputs=declaration.inputs | changed))
+                found = None if declaration.by_example else builder.tried(recipe)
+                if found and found.tape and found.finite and builder._stays_defined(recipe):
+                    keys = f"min={least}, max={most}" if most else f"min={least}"
                     return "Declare " + ", ".join(
                         f'"{k}": backcheck.real("{v.axes}", {keys})' for k, v in changed.items()
                     )
@@ -239,6 +247,15 @@ class Builder:
             else "Declare the inputs, axes and settings that it accepts"
         )
         return Misuse(f"the plain version {what}, on {case.summary}. {advice}")
+
+
+def _undefined(envelope: OperationEnvelope) -> bool:
+    """Whether some function makes a NaN of finite numbers, as the logarithm of −1 does."""
+    return any(
+        np.isnan(step.value).any() and all(np.isfinite(arg.value).all() for arg in step.args)
+        for step in envelope.steps
+        if step.op in ("power", "function", "opaque")
+    )
 
 
 def _resized(recipe: Recipe, declaration: Declaration, n: int) -> Recipe:

@@ -337,3 +337,16 @@ def make(name, dtype="float64", **keys):
     if name in NARROW_SUMS and dtype.endswith("16"):
         keys = {"accumulate": dtype} | keys
     return backcheck.kernel(kernel, plain, dtype=dtype, **declared | keys)
+
+
+def rounding_cross_entropy(early):
+    """In bfloat16, with float32 inside. It is wrong to round p `early`, before subtracting 1."""
+
+    def backward(g, logits, labels, log_total, counted):
+        p = torch.exp(logits - log_total[:, None])
+        dz = wide(p.to(logits.dtype)) if early else p
+        dz = dz - F.one_hot(labels.clamp(min=0), logits.shape[1])
+        return [(dz * counted[:, None] * (wide(g) / counted.sum())).to(logits.dtype)]
+
+    kernel = function(fused_entropy, backward)
+    return backcheck.kernel(kernel, cross_entropy, dtype="bfloat16", compute="float32", **ENTROPY)

@@ -1,0 +1,85 @@
+"""Sound kernels pass, planted faults are caught, and a slight error does not hide."""
+
+import subprocess
+import sys
+
+import pytest
+
+import backcheck
+from backcheck.impl.dtypes import FORMATS
+from backcheck.impl.operations.catalogue import BUILTINS
+from candidates.kernels import builtin, by_hand, faulty, sound, unseen
+from kernel_support import caught, trials_of, with_error
+from support import ENV, checked, message
+
+SOUND = [
+    *((builtin, name) for name in builtin.OWN),
+    *((sound, name) for name in sound.SOUND),
+    *((unseen, name) for name in unseen.SOUND),
+]
+
+
+@pytest.mark.parametrize("n", range(len(SOUND)), ids=[name for _, name in SOUND])
+def test_sound_kernels(n):
+    """The dtypes take turns. The benchmark has every pair."""
+    (module, name), dtype = SOUND[n], list(FORMATS)[n % 4]
+    candidate = module.make(name, dtype)
+    cases = 4 if candidate.declaration.context.framework == "jax" else 16
+    trials = list(trials_of(candidate, 0, cases))
+    assert [trial.case.summary for trial in trials if trial.failed] == []
+    assert sum(trial.passed for trial in trials) >= 0.75 * cases
+
+
+@pytest.mark.parametrize("operation", BUILTINS)
+def test_built_ins_derived_by_hand(operation):
+    assert not any(trial.failed for trial in trials_of(by_hand.make(operation), 0, 12))
+    assert len(by_hand.FAULTS[operation]) >= 3
+    for fault in by_hand.FAULTS[operation]:
+        assert caught(by_hand.make(operation, fault), 0), fault
+
+
+@pytest.mark.parametrize("name", faulty.FAULTS)
+def test_planted_faults(name):
+    assert caught(faulty.make(name, "float32"), 0)
+
+
+@pytest.mark.parametrize(
+    "dtype, error", {"float64": 2e-14, "float32": 1e-5, "float16": 2e-2, "bfloat16": 0.1}.items()
+)
+@pytest.mark.parametrize(
+    "name", ["RMS norm, serial sums", "flash-style attention", "a transformer block"]
+)
+def test_sharpness(name, dtype, error):
+    assert caught(with_error(sound.make(name, dtype), error), 0)
+
+
+def test_a_probability_that_is_rounded_too_early():
+    assert caught(sound.rounding_cross_entropy(early=True), 0)
+    assert not caught(sound.rounding_cross_entropy(early=False), 0)
+
+
+def test_sums_in_16_bits_are_a_finding_that_names_accumulate():
+    report = checked(builtin.make("embedding", "bfloat16", accumulate="float32"))
+    assert [each.mistake for each in report.failures] == ["lower_precision"]
+    assert 'accumulate="bfloat16"' in message(report)
+
+
+def test_a_built_in_needs_no_framework():
+    code = (
+        "import sys, backcheck; from candidates.kernels import by_hand;"
+        "backcheck.check(by_hand.make('conv2d'), cases=5, corpus=None);"
+        "assert not {'torch', 'jax'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True, env=ENV)
+
+
+def test_a_candidate_with_a_plain_version():
+    def checked_with(slope):
+        @backcheck.candidate(operation=lambda x: x**3, inputs={"x": "... d"})
+        def cube(case):
+            return backcheck.Result(gradients={"x": slope * case.inputs["x"] ** 2 * case.upstream})
+
+        return checked(cube, cases=8)
+
+    assert checked_with(3).verdict == "pass"
+    assert [each.mistake for each in checked_with(-3).failures] == ["sign_reversed"]
