@@ -1,7 +1,7 @@
-"""A custom GELU in PyTorch. backcheck builds the networks around it.
+"""A custom GELU in PyTorch, checked against the built-in one.
 
 backcheck check examples/torch_gelu.py:right    # passes
-backcheck check examples/torch_gelu.py:mixed    # fails: gelu_variant
+backcheck check examples/torch_gelu.py:mixed    # fails: gradient of z, gelu_variant
 """
 
 import math

@@ -1,5 +1,6 @@
 """The verdict on each example, and on what `init` writes."""
 
+import runpy
 import shutil
 import subprocess
 from pathlib import Path
@@ -10,11 +11,12 @@ import backcheck
 from backcheck.properties.networks.answers import read
 from backcheck.runners.child import Child
 from backcheck.runners.process import Program
-from support import EXAMPLES, cli, cli_report, misuse, needs
+from support import EXAMPLES, checked, cli, cli_report, misuse, needs
 
 with_packages = needs(
     shutil.which("node") and (EXAMPLES / "js/node_modules").is_dir(), "Node and `make examples`"
 )
+with_compiler = needs(shutil.which("cc"), "a C compiler")
 with_fann = needs((EXAMPLES / "c/fann").exists(), "libfann-dev and `make examples`")
 BRAIN, SYNAPTIC, FANN = EXAMPLES / "js/brain.js", EXAMPLES / "js/synaptic.js", EXAMPLES / "c/fann"
 
@@ -23,6 +25,13 @@ def faults(*words):
     report = cli_report("check", "--seed", 1, *words)
     assert report["verdict"] != "inconclusive"
     return [(failure["equation"], failure["mistake"]) for failure in report["failures"]]
+
+
+def operation_faults(file, name, cases=None):
+    """In this process, so that PyTorch and JAX are imported once."""
+    report = checked(runpy.run_path(str(file))[name], seed=1, cases=cases)
+    assert report.verdict != "inconclusive"
+    return [(each.equation, list(each.inputs), each.mistake) for each in report.failures]
 
 
 @pytest.mark.parametrize(
@@ -36,14 +45,42 @@ def faults(*words):
         ("micrograd_mlp.py", []),
         ("table_sigmoid.py:table", []),
         ("table_sigmoid.py:table_with_fault", [("hidden_delta", None)]),
-        ("torch_gelu.py:right", []),
-        ("torch_gelu.py:mixed", [("output_delta", "gelu_variant")]),
-        ("jax_gelu.py:right", []),
-        ("jax_gelu.py:mixed", [("output_delta", "gelu_variant")]),
     ],
 )
 def test_python_examples(target, expected):
-    assert faults(EXAMPLES / target, *["--cases", 20] * target.startswith("jax")) == expected
+    assert faults(EXAMPLES / target) == expected
+
+
+@pytest.mark.parametrize(
+    "file, name, expected",
+    [
+        ("rms_norm.py", "right", []),
+        ("rms_norm.py", "faulty", [("gradient", ["x"], "path_missing")]),
+        ("torch_gelu.py", "right", []),
+        ("torch_gelu.py", "mixed", [("gradient", ["z"], "gelu_variant")]),
+        ("jax_gelu.py", "right", []),
+        ("jax_gelu.py", "mixed", [("gradient", ["z"], "gelu_variant")]),
+    ],
+)
+def test_kernels(file, name, expected):
+    assert operation_faults(EXAMPLES / file, name, cases=20) == expected
+
+
+@with_compiler
+@pytest.mark.parametrize("name", ["layer_norm", "attention"])
+def test_c_layers(name):
+    assert operation_faults(EXAMPLES / "c_layers.py", name) == []
+
+
+@with_compiler
+@pytest.mark.parametrize("name, wrong", [("layer_norm", "x"), ("attention", "q")])
+def test_c_layers_that_assign_where_they_should_add(name, wrong):
+    source = (EXAMPLES / "c/layers.c").read_text()
+    Path("c").mkdir()
+    Path("c/layers.c").write_text(source.replace(f"d{wrong}[j] +=", f"d{wrong}[j] ="))
+    shutil.copy(EXAMPLES / "c_layers.py", ".")
+    found = operation_faults("c_layers.py", name, cases=20)
+    assert found == [("accumulation", [wrong], None)]
 
 
 @with_packages
