@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCE := impl oracles properties harness
 
-.PHONY: run test lint examples benchmark
+.PHONY: run test lint examples libraries benchmark
 
 run: .venv/linked
 	$(BIN)/backcheck selftest
@@ -20,6 +20,10 @@ lint: .venv/linked
 # Needs Node, and Debian's libcjson-dev and libfann-dev. Without it those tests are skipped.
 examples:
 	$(MAKE) -C examples js c
+
+# The verdicts on Liger, dlib and TensorFlow.js. Needs Node, g++, Debian's libdlib-dev, and 1 GB.
+libraries: .venv/linked
+	$(MAKE) -C examples libraries
 
 benchmark: .venv/linked
 	$(BIN)/python benchmarks/accuracy.py
