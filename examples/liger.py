@@ -3,8 +3,7 @@
     make -C examples triton
     backcheck check examples/liger.py:layer_norm --cases 60       # passes
     backcheck check examples/liger.py:cross_entropy --cases 60    # fails: layout
-    backcheck check examples/liger.py:linear_twice --cases 60     # fails: state
-    backcheck check examples/liger.py:linear_once --cases 60      # fails: gradient of weight
+    backcheck check examples/liger.py:linear --cases 60           # fails: state, and gradient
 
 With transposed logits, the cross-entropy returns the logits themselves as their gradient.
 
@@ -14,7 +13,6 @@ backward pass scales them twice. And with a frozen x, it gives the weight no gra
 
 import os
 import sys
-from functools import partial
 from pathlib import Path
 
 os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it on import
@@ -66,14 +64,10 @@ def plain_linear_cross_entropy(x, weight, labels):
     return F.cross_entropy(x @ weight.T, labels)
 
 
-linear = partial(
-    backcheck.kernel,
+linear = backcheck.kernel(
     liger_linear_cross_entropy,
     plain_linear_cross_entropy,
     inputs={"x": "n d", "weight": "v d", "labels": backcheck.index("n", below="v")},
     axes=AXES,
     dtype="float32",
 )
-linear_twice = linear()
-# A fault of state ends a run. With an input declared as overwritten, there is no second pass.
-linear_once = linear(overwrites=["x"])

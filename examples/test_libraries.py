@@ -34,8 +34,6 @@ def test_passes(library, name):
     "library, name, expected, words",
     [
         (liger, "cross_entropy", ("layout", ["logits"], None), "logits transposed"),
-        (liger, "linear_twice", ("state", ["x", "weight"], None), "second backward pass"),
-        (liger, "linear_once", ("gradient", ["weight"], "path_missing"), "x frozen"),
         (dlib, "layer_norm", ("gradient", ["x"], None), "weight and bias are right"),
         (tfjs, "avg_pool2d", ("gradient", ["x"], "setting_ignored"), "count_padding=True"),
     ],
@@ -44,3 +42,10 @@ def test_fails(library, name, expected, words):
     [failure] = library(name)
     assert (failure["equation"], failure["inputs"], failure["mistake"]) == expected
     assert words in " ".join(failure["message"].split())
+
+
+def test_ligers_fused_linear_cross_entropy():
+    twice, frozen = liger("linear")
+    assert twice["equation"] == "state" and "second backward pass" in twice["message"]
+    assert (frozen["equation"], frozen["inputs"]) == ("gradient", ["weight"])
+    assert "x frozen" in frozen["message"]

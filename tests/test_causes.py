@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import backcheck
-from candidates.kernels import by_hand, faulty, steps
+from candidates.kernels import by_hand, faulty, sound, steps
 from kernel_support import finds_cause
 from support import checked, message
 
@@ -25,7 +25,7 @@ def test_the_submodule_of_a_transformer():
     assert finds_cause(report.failures, name) and "in layers.1.norm1" in message(report)
 
 
-@pytest.mark.parametrize("name", steps.OTHER_FAULTS[:23:5])
+@pytest.mark.parametrize("name", steps.OTHER_FAULTS[1:23:6])
 def test_a_fault_of_another_kind_gets_no_name(name):
     failures = checked(steps.make(name), cases=10).failures
     assert failures and [each.mistake for each in failures if each.mistake] == []
@@ -79,7 +79,7 @@ def _zeroed(index):
     "index, words", [(np.s_[:, 64:], r"columns 6[45] and up"), (np.s_[-1], "the last row")]
 )
 def test_where_the_wrong_entries_lie(index, words):
-    report = checked(numpy_norm(spoil=_zeroed(index)), cases=60)
+    report = checked(numpy_norm(spoil=_zeroed(index)))
     assert re.search(words, message(report))
     assert [each.mistake for each in report.failures] == [None]
 
@@ -89,3 +89,50 @@ def test_the_other_gelu():
         return torch.nn.functional.gelu(z, approximate="tanh")
 
     assert "other form of GELU" in message(checked(backcheck.kernel(gelu, "gelu"), cases=8))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("default_scale", "labels_squeezed", "dx_over_dy", "saved_softmax_reused"),
+        *("bias_buffer_assigned", "dy_read_as_contiguous", "exp_unshifted"),
+    ],
+)
+def test_the_equation(name):
+    failures = checked(faulty.make(name), cases=80).failures
+    assert failures and {each.equation for each in failures} <= set(faulty.FAULTS[name].equations)
+
+
+@pytest.mark.parametrize(
+    "operation, fault, mistake",
+    [
+        ("embedding", "repeats_assigned", "assigned_not_added"),
+        ("rotary", "never_interleaved", "setting_ignored"),
+        ("softmax_cross_entropy", "first_row_scales_all", "upstream_ignored"),
+        ("layer_norm", "variance_constant", "path_missing"),
+    ],
+)
+def test_the_mistake(operation, fault, mistake):
+    [failure] = checked(by_hand.make(operation, fault, adds=True), cases=25).failures
+    assert (failure.equation, failure.mistake) == ("gradient", mistake)
+    assert mistake != "path_missing" or "variance" in failure.cause["where"]
+
+
+def test_a_buffer_that_is_overwritten_needs_no_setting():
+    right = by_hand.make("conv2d")
+
+    @backcheck.candidate(**right.declaration.given | {"adds": True})
+    def overwriting(case):
+        return right(case)
+
+    [failure] = checked(overwriting, cases=20).failures
+    assert failure.equation == "accumulation" and "Only happens" not in failure.message
+
+
+def test_a_second_backward_pass_that_differs_hides_no_other_fault():
+    def backward(g, x, y):
+        return x.mul_(g).clone(), g * (x.numel() > 1)
+
+    twice = sound.function(lambda x, y: (x * x / 2 + y, (x.clone(), y)), backward)
+    kernel = backcheck.kernel(twice, lambda x, y: x * x / 2 + y, inputs={"x": "d", "y": "d"})
+    assert [each.equation for each in checked(kernel, cases=30).failures] == ["state", "gradient"]

@@ -172,7 +172,7 @@ def test_the_manuals_examples_run(page, monkeypatch):
 
 def test_the_readmes_diagnosis_is_real():
     command, _, shown = blocks(PAGES[0], "console")[0].partition("\n")
-    shutil.copytree(EXAMPLES, "examples", ignore=shutil.ignore_patterns("js", "c"))
+    shutil.copytree(EXAMPLES, "examples", ignore=shutil.ignore_patterns("js", "c", "site-packages"))
     assert cli(*command.split()[2:]).stdout == shown
 
 

@@ -1,5 +1,6 @@
 """A fault in words: what broke, the numbers that show it, what it needs and what was right."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
@@ -17,6 +18,7 @@ from backcheck.views.text import allowed, exact, table
 
 SPELT_OUT = 40  # numbers in a case, up to which it is printed
 _ROWS, _LOG_LINES = 4, 10
+_ERROR = re.compile(r"[\w.]*(Error|Exception)\b")
 _SLIGHT = 1e-3  # a relative error that a constant or an epsilon may explain
 _OPENINGS = {
     "non_finite": "The answer holds a NaN, an infinity or a null, where the true one is finite.",
@@ -174,7 +176,11 @@ def finding_at_exit(broken: Broken, last: Any) -> Finding:
 
 
 def _log(broken: Broken | None) -> list[str]:
-    lines = broken.log.rstrip().splitlines()[-_LOG_LINES:] if broken else []
+    every = broken.log.rstrip().splitlines() if broken else []
+    earlier, lines = every[:-_LOG_LINES], every[-_LOG_LINES:]
+    # Node and Java name an error before its stack, which may push it out of the last lines.
+    if not any(map(_ERROR.match, lines)) and (errors := list(filter(_ERROR.match, earlier))):
+        lines = [errors[-1], "...", *lines]
     return [f"  | {plain(line[-300:].expandtabs(4))}" for line in lines]
 
 

@@ -113,6 +113,11 @@ class OperationCase:
         return BUILTINS.get(self.operation)
 
     @property
+    def filled(self) -> bool:
+        """Whether its buffers hold more than zeros."""
+        return any(array.any() for array in (self.added_to or {}).values())
+
+    @property
     def several(self) -> bool:
         return isinstance(self.upstream, list)
 

@@ -76,6 +76,11 @@ class Fault:
         return self.names[0].id if self.names else None
 
     @property
+    def of_history(self) -> bool:
+        """A state that shows within one call is shrunk like any fault, and spoils no other."""
+        return self.equation == "state" and self.unshrunk is None
+
+    @property
     def order(self) -> Order:
         case = self.trial.case
         return Order(self.equations.index(self.equation), case.parameters, case.work)

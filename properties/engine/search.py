@@ -34,8 +34,8 @@ class Search:
 
     @property
     def stopped(self) -> bool:
-        """After a fault of state, no later answer means anything."""
-        return self.examiner.exhausted or any(fault.equation == "state" for fault in self.diagnosed)
+        """Once answers depend on earlier calls, no later one means anything."""
+        return self.examiner.exhausted or any(fault.of_history for fault in self.diagnosed)
 
     def follow(self, recipe: Recipe, twice: bool) -> Trial[Any] | None:
         if self._is_wasted(recipe.traits, recipe.work):

@@ -69,7 +69,7 @@ class Operations(Family[Declaration, OperationEnvelope]):
             sizes |= {name: nearest(free[name], size(sizes[name])) for name in list(free)[-2:]}
             sizes[LEADING] = tuple(map(batch, sizes.get(LEADING, ())))
         fitted = declaration.fitted(sizes, case.settings)
-        recipe = Recipe(seed, fitted or {}, case.settings, layouts=case.layouts, frozen=case.frozen)
+        recipe = Recipe(seed, fitted or {}, case.settings).handled_as(case)
         return self.builder.build(recipe, planned=False) if fitted else None
 
     def clipped(

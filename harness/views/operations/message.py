@@ -51,7 +51,6 @@ _MISTAKES = {
     "constant_factor": "times {}",
     LOWER_PRECISION: "but rounded as in {}",
 }
-_LINES = 8
 
 
 class OperationMessage(Message):
@@ -188,10 +187,10 @@ def _lines(cause: Cause) -> list[str]:
             dict.fromkeys(o.module for o in cause.origins if o.where == where and o.module)
         ):
             row[1] += f"  # in {', '.join(modules[:4])}"
-    shown = [[plain(cell[:200]) for cell in row] for row in list(rows.values())[:_LINES]]
-    return table(
-        shown + ([["...", f"and {len(rows) - _LINES} more"]] if len(rows) > _LINES else [])
-    )
+    shown = table([[plain(cell[:200]) for cell in row] for row in rows.values()])
+    if cause.others:
+        shown.append(f"Less likely, but with the same effect: {plain(listed(cause.others)[:300])}.")
+    return shown
 
 
 def _of_convention(convention: Convention, in_outputs: bool) -> str:

@@ -96,7 +96,7 @@ def _like_example(
     if name in declaration.context.parameters:
         if example.ndim < 2:
             return np.asarray(rng.normal(example.mean(), 0.5, example.shape) * scale)
-        return rng.normal(0, scale / math.sqrt(example[0].size), example.shape)
+        return rng.standard_normal(example.shape) * (scale / math.sqrt(example[0].size))
     if example.dtype.kind == "i":
         return values.like_indices(rng, example, recipe.picks) if attempt < 4 else example.copy()
     # The function may need what is special about the example, such as a symmetry.
@@ -152,7 +152,8 @@ def completed(
         }
 
     if declaration.adds:  # zeros leave the gradient all of its digits
-        case.added_to = like_inputs(rng.choice([0, 1, 1]))
+        drawn_scale = rng.choice([0, 1, 1])
+        case.added_to = like_inputs(drawn_scale if recipe.filled is None else recipe.filled)
     if (declaration.order > 1 or declaration.forward_mode) and not case.frozen:
         case.directions = like_inputs(1)
     if tape.random:  # draws follow the order of memory

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
 
+from backcheck.impl.operations.case import OperationCase
 from backcheck.impl.operations.description import LEADING, Sizes
 from backcheck.properties.engine.family import Level, Traits
 
@@ -62,6 +63,10 @@ class Recipe:
     layouts: dict[str, str] = field(default_factory=dict)
     frozen: tuple[str, ...] = ()
     stretched: tuple[str, ...] = ()  # the axes that are long, and may be cut to save time
+    filled: bool | None = None  # whether buffers that are added to hold more than zeros
+
+    def handled_as(self, case: OperationCase) -> "Recipe":
+        return replace(self, layouts=case.layouts, frozen=case.frozen, filled=case.filled)
 
     @property
     def level(self) -> Level:

@@ -97,7 +97,7 @@ class OperationDiagnosis(Diagnosis[Declaration, OperationEnvelope]):
         elif fault.kind in ("forward", "gradient", "non_finite"):
             if small.case.layouts:
                 fault.equation = "layout"
-            elif small.case.added_to and any(array.any() for array in small.case.added_to.values()):
+            elif small.case.filled:
                 fault.equation = "accumulation"
             elif fault.kind != "non_finite":
                 self._explain_numbers(

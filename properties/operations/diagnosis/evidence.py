@@ -122,5 +122,5 @@ def general(
     fitted = declaration.fitted(sizes, recipe.settings)
     if fitted is None or (declaration.builtin and not go_together(recipe.settings)):
         return None
-    recipe = replace(recipe, sizes=fitted, layouts=small.layouts, frozen=small.frozen)
+    recipe = replace(recipe, sizes=fitted).handled_as(small)
     return Builder(declaration).build(recipe, planned=False)

@@ -24,6 +24,7 @@ class Cause(NamedTuple):
     origins: tuple[Origin, ...]  # of steps that each explain the error alike
     factor: float  # on the share of the gradient that passes through such a step
     meaning: str = ""  # of the factor, such as "the root of d"
+    others: tuple[str, ...] = ()  # less likely places in a long chain
 
     @property
     def where(self) -> list[str]:

@@ -28,6 +28,8 @@ _SHORTLIST = 16  # distinct groups that are fitted on every failing case
 _ALIKE = 1.2  # a misfit within this factor of the best is no worse
 _EXPLAINED = 0.5  # of the error, as a share of its square, that a cause must at least remove
 _USES = 8  # of one line, up to which each is also tried alone
+_LINES = 5  # that a cause names
+_TO_DERIVE = ("opaque", "function", "power", "max", "multiply", "matmul", "scale", "sum")
 
 
 def groups(tape: Tape, wanted: list[str]) -> dict[Group, list[Edge]]:
@@ -175,7 +177,8 @@ def path(evidence: OperationEvidence) -> tuple[Cause, Explains] | None:
         if math.isclose(f(shown), factor(shown), rel_tol=0.05, abs_tol=0.05)
     ]
     found = [edge for g in agreeing for edge in fitters[0].groups[g]]
-    return Cause(_origins(found), factor(evidence.small if rank < 3 else shown), meaning), explains
+    likely, others = _likeliest(found, factor(fitters[0].trial))
+    return Cause(likely, factor(evidence.small if rank < 3 else shown), meaning, others), explains
 
 
 def _holds(evidence: OperationEvidence, explains: Explains) -> bool:
@@ -216,11 +219,23 @@ def _reached(tape: Tape) -> dict[Step, frozenset[str]]:
     return reached
 
 
-def _origins(found: list[Edge]) -> tuple[Origin, ...]:
+def _likeliest(found: list[Edge], factor: float) -> tuple[tuple[Origin, ...], tuple[str, ...]]:
+    """The steps on a few lines, and the places of the rest, which explain the error as well.
+
+    A slip is likeliest where the factor itself stands, and then where there is most to derive.
+    """
+
+    def unlikeliness(step: Step) -> int:
+        if step.op == "scale" and any(math.isclose(factor * step.param**n, 1) for n in (1, -1)):
+            return -1
+        return _TO_DERIVE.index(step.op) if step.op in _TO_DERIVE else len(_TO_DERIVE)
+
     steps = sorted({step for step, _ in found}, key=lambda step: step.serial)
-    return tuple(
-        dict.fromkeys(step.origin._replace(call="", site=0) for step in steps if step.origin)
-    )
+    places = (step.origin.where for step in sorted(steps, key=unlikeliness) if step.origin)
+    ranked = list(dict.fromkeys(places))
+    origins = (step.origin._replace(call="", site=0) for step in steps if step.origin)
+    likely = dict.fromkeys(each for each in origins if each.where in ranked[:_LINES])
+    return tuple(likely), tuple(ranked[_LINES:])
 
 
 def _factor(group: Group, fits: list[Fit], fitters: list[Fitter]) -> tuple[Factor, str, int]:

@@ -56,6 +56,7 @@ class OperationShrinker(Shrinker[Declaration, OperationEnvelope]):
             return False
 
     def rebuild(self) -> None:
+        self._plainer_handling()  # first, since what is left of it names the equation
         if not self.declaration.by_example:
             try_each(self._at_most, (2, 3, 9, 33, 130))
         if self.case.work > COSTLY and not self.declaration.context.parameters:
@@ -101,7 +102,7 @@ class OperationShrinker(Shrinker[Declaration, OperationEnvelope]):
             return True
         if self.beyond or declaration.entries(sizes, settings) > 5000 or self.best.extent.large:
             return False
-        recipe = Recipe((0,), sizes, settings, layouts=case.layouts, frozen=case.frozen)
+        recipe = Recipe((0,), sizes, settings).handled_as(case)
         fresh = (replace(recipe, seed=(n,), picks=picks) for n, picks in enumerate(_PICKS))
         return try_each(
             lambda r: (
@@ -152,18 +153,13 @@ class OperationShrinker(Shrinker[Declaration, OperationEnvelope]):
                 )
         if self.case.directions:
             self.attempt(lambda: replace(self.case, directions=None))
+        buffers = self.case.added_to or {}
         for value in (0, 1):
-            if not (buffers := self.case.added_to) or all(
-                (array == value).all() for array in buffers.values()
+            filled = {name: np.full_like(array, value) for name, array in buffers.items()}
+            if all((array == value).all() for array in buffers.values()) or self.attempt(
+                partial(replace, self.case, added_to=filled)
             ):
                 return
-            self.attempt(
-                partial(
-                    replace,
-                    self.case,
-                    added_to={k: np.full_like(a, value) for k, a in buffers.items()},
-                )
-            )
 
     def _fewer_axes(self) -> None:
         leading = self.sizes.get(LEADING, ())
