@@ -340,3 +340,11 @@ def test_a_sine_whose_argument_is_unsure_by_a_period():
 @pytest.mark.parametrize("name, dtype", [("sequential", "float32"), ("mixed", "float16")])
 def test_among_many_equal_entries_none_gets_a_small_tolerance_by_chance(name, dtype):
     assert large_case_verdict("equal weights, 4096 wide", name, dtype, seed=8002) != "fail"
+
+
+@pytest.mark.parametrize("low, high", [(0.99, 0.99), (2.99, 2.99), (0, 1), (0, 3)])
+def test_a_sum_that_starts_from_its_bias_loses_small_terms(low, high):
+    terms = np.random.default_rng(0).uniform(low, high, (1, 4096)) * 2.0**-24
+    layers = [Layer(terms, [1], "identity")]
+    case = Case(layers, "half_squared_error", np.ones((1, 4096)), [[0]], dtype="float32")
+    assert verdict(case, correct.make("sequential", "float32")(case)) == "pass"

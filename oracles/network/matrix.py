@@ -22,7 +22,7 @@ from backcheck.oracles.rounding.uncertain import Uncertain
 def affine(r: Uncertain, layer: Layer) -> Uncertain:
     total = r @ layer.weights.T
     value = total.value + layer.biases
-    error = r.noise.biased(value, total.error, layer.biases, layer.weights)
+    error = r.noise.biased(value, total.error, layer.biases, r.value, layer.weights.T)
     return Uncertain(r.noise, value, error)
 
 

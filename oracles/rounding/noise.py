@@ -6,6 +6,7 @@ through the same steps, and so also sees errors that share a cause and add up in
 """
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -108,8 +109,8 @@ class Variances:
             error += a2.dot(b_error)
         return error
 
-    def biased(self, value: Array, error: Array, biases: Array, weights: Array) -> Array:
-        """The error of `value`: the biases added to sums over the weights, which had `error`."""
+    def biased(self, value: Array, error: Array, biases: Array, a: Array, b: Array) -> Array:
+        """The error of `value`: the biases added to a @ b, which had `error`."""
         error += self.rounding(value, value)
         return error
 
@@ -169,6 +170,7 @@ class Probes(Thorough):
     def __init__(self, precision: Precision, count: int) -> None:
         super().__init__(precision)
         self.count = count
+        self._paces = np.random.default_rng(count).uniform(2**10, 2**11, (count, 1, 1))
         self.restart(0)
 
     def restart(self, *key: int) -> None:
@@ -216,12 +218,17 @@ class Probes(Thorough):
             error = error + times(a_error, b_error)
         return error
 
-    def biased(self, value: Array, error: Array, biases: Array, weights: Array) -> Array:
+    def biased(self, value: Array, error: Array, biases: Array, a: Array, b: Array) -> Array:
         # The sum is rounded before the bias is added, or else carries it through every addition.
-        n = weights.shape[1]
-        additions = n - 1 + ((_repeats(weights, 0) * n / 6) ** 2 if n > 4 else 0)  # as in `dot`
+        n = len(b)
+        additions = n - 1 + ((_repeats(b.T, 0) * n / 6) ** 2 if n > 4 else 0)  # as in `dot`
         carried = (self.sum_u2 * additions + self.input_u2) * np.square(biases, dtype=float)
         error = error + self.draw(value, self.u2 * value * value + carried)
+        if n > 4:
+            # Terms too small to register beside the bias are lost: all, or the smallest of them.
+            total, step = value - biases, self.sum_u2**0.5 * abs(np.asarray(biases, float))
+            swallowed = abs(total) * np.fmin(1, n * step / (abs(a) @ abs(b))) ** 2
+            error += self.drift(total, np.maximum(self._equal_terms(a, b) * n * step, swallowed))
         if len(value) > 8:
             # Samples that differ by less than a rounding all round to one number. The error is
             # then their deviation itself, which follows the inputs and does not average out.
@@ -236,7 +243,9 @@ class Probes(Thorough):
     def draw(self, value: Array, variance: Array) -> Array:
         # Half of the variance is each entry's own. The rest is shared by all entries, with and
         # without their sign, because equal numbers round alike and approximations are biased.
-        shared = np.copysign(0.5, self.random.random((2, self.count, 1, 1)) - 0.5)
+        # The four pairs of signs are dealt evenly, or they might cancel in nearly every probe.
+        pair = self.random.permutation(self.count).reshape(-1, 1, 1)
+        shared = pair % 2 - 0.5, pair // 2 % 2 - 0.5
         own = (self.random.random((self.count, *value.shape), np.float32) - 0.5) * 6**0.5
         error: Array = shared[1] * np.sign(value)
         error += shared[0]
@@ -247,13 +256,39 @@ class Probes(Thorough):
         )
         return error
 
+    def drift(self, total: Array, most: Array) -> Array:
+        """The error of sums whose additions all round one way, by up to `most` together.
+
+        The term decides which way. So equal sums drift as one, with no error of their own to
+        average out in the next layer, and a bias that they carry drifts in step with them.
+        """
+        drift: Array = np.copysign(most / 4, np.sin(self._paces * np.frexp(total)[0]))
+        return drift
+
+    def _equal_terms(self, a: Array, b: Array) -> Array:
+        """The share of the terms of each sum in a @ b that have many of their own size."""
+        grain = min(1 / 64, len(b) * self.sum_u2**0.5)
+        return np.outer(_crowded(np.sort(abs(a)), grain), _crowded(np.sort(abs(b.T)), grain))
+
     def dot(self, a: Array, a_error: Any, b: Array, b_error: Any, total: Array) -> Array:
-        error = self.draw(total, self.dot_variance(a, b, total))
-        if a_error is not None:
-            error += a_error @ b
+        errors = [self.draw(total, self.dot_variance(a, b, total))]
+        if len(b) > 4 and (equal := self._equal_terms(a, b)).any():
+            # Each addition may be off by a rounding of the running sum, on average half the total.
+            errors.append(self.drift(total, equal * len(b) * self.sum_u2**0.5 * abs(total) / 2))
+        carried = [] if a_error is None else [a_error @ b]
         if b_error is not None:
-            error += a @ b_error
-        return self.crossed(error, a_error, b_error, np.matmul)
+            carried.append(a @ b_error)
+        if carried:
+            errors.append(self.crossed(reduce(np.add, carried), a_error, b_error, np.matmul))
+        return self._independent(errors)
+
+    def _independent(self, errors: list[Array]) -> Array:
+        """The sum of errors with different causes. A few probes of them may cancel by chance."""
+        if len(errors) == 1:
+            return errors[0]
+        total: Array = reduce(np.add, errors)
+        total *= reduce(np.hypot, map(self.spread, errors)) / self.spread(total)
+        return total
 
 
 class GridProbes(Probes):
@@ -285,12 +320,17 @@ def _peak(a: Array, b: Array) -> Array:
 
 def _repeats(rows: Array, grain: float) -> Array:
     """The share of each row's entries that equal another in size, or are within `grain` of many."""
-    ordered, many = np.sort(abs(rows)), max(1, rows.shape[-1] // 8)
-
-    def share(apart: int, within: float) -> Array:
-        low, high = ordered[..., :-apart], ordered[..., apart:]
-        found: Array = ((high - low <= within * low) & (low > 0)).mean(axis=-1)
-        return found
-
-    most: Array = np.maximum(share(1, 0), share(many, grain))
+    ordered = np.sort(abs(rows))
+    most: Array = np.maximum(_close(ordered, 1, 0), _crowded(ordered, grain))
     return most
+
+
+def _crowded(ordered: Array, grain: float) -> Array:
+    """The share of each sorted row's entries that are within `grain` of an eighth of the row."""
+    return _close(ordered, max(1, ordered.shape[-1] // 8), grain)
+
+
+def _close(ordered: Array, apart: int, within: float) -> Array:
+    low, high = ordered[..., :-apart], ordered[..., apart:]
+    share: Array = ((high - low <= within * low) & (low > 0)).mean(axis=-1)
+    return share
