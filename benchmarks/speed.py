@@ -3,17 +3,9 @@
 python benchmarks/speed.py [verify] [commands] [scaling] [memory]
 """
 
-import argparse
 import json
-import os
-import shlex
-import statistics
 import subprocess
-import sys
-import tempfile
-import time
 import tracemalloc
-from contextlib import chdir, suppress
 from functools import partial
 from pathlib import Path
 
@@ -22,26 +14,11 @@ from tables import HERE, table  # first, since it sets the number of threads
 # isort: split
 import numpy as np
 import subjects
+from timing import check, command, medians, run_in_scratch, shown, timed
 
 import backcheck
 
 MNIST, TEN_MILLION = [784, 128, 10], [3000, 3000, 330]
-
-
-def timed(work):
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
-
-
-def medians(*works, rounds=7):
-    """The works take turns, so that a busy moment slows them all alike."""
-    times = [[timed(work) for work in works] for _ in range(rounds)]
-    return [statistics.median(each) for each in zip(*times)]
-
-
-def shown(seconds):
-    return f"{seconds * 1000:.3g} ms" if seconds < 1 else f"{seconds:.3g} s"
 
 
 def mnist(dtype, seed=0):
@@ -78,24 +55,6 @@ def verify():
     peer = timed(lambda: gradcheck(case, result))
     row = ["784-128-10, batch 32, float64", shown(ours), shown(peer), f"{peer / ours:,.0f}x"]
     table("verify beside gradcheck", ["case", "backcheck", "gradcheck", "ratio"], [row])
-
-
-def command(line, code=0):
-    """A new process each time, from the environment that runs this script."""
-    program, *words = shlex.split(line)
-    environment = os.environ | {"PYTHONPATH": str(HERE)}
-    own = Path(sys.executable).with_name(program)
-
-    def work():
-        done = subprocess.run([own, *words], capture_output=True, env=environment, text=True)
-        assert done.returncode == code, (line, done.stdout, done.stderr)
-
-    return work
-
-
-def check(candidate, **keys):
-    with suppress(backcheck.Failure):
-        backcheck.check(candidate, seed=1, corpus=None, **keys)
 
 
 def prepare_files():
@@ -218,10 +177,4 @@ def memory():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (verify, commands, scaling, memory)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    names = parser.parse_args().parts
-    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-        for name in names:
-            parts[name]()
+    run_in_scratch([verify, commands, scaling, memory], __doc__)

@@ -130,8 +130,12 @@ class Thorough(Variances):
         return self.with_underflow(value, variance)
 
     def with_underflow(self, value: Array, variance: Array) -> Array:
-        flushed = np.where(abs(value) < 2 * self.tiny, self._underflow(abs(value)), 0)
-        total: Array = variance + flushed * flushed
+        size = abs(value)
+        if not (small := size < 2 * self.tiny).any():
+            return variance if np.shape(variance) == size.shape else variance + np.zeros_like(size)
+        flushed = np.zeros(size.shape)
+        flushed[small] = self._underflow(size[small]) ** 2
+        total: Array = variance + flushed
         return total
 
     def _underflow(self, size: Array) -> Array:
@@ -300,7 +304,7 @@ class GridProbes(Probes):
     def draw(self, value: Array, variance: Array) -> Array:
         shape = (self.count, *[1] * value.ndim)
         fineness, phase, bias = self.random.random((3, *shape))
-        fraction = np.nan_to_num(np.frexp(value)[0])
+        fraction = finite_or_zero(np.frexp(value)[0])
         error: Array = fraction * (min(1 / self.u, 2.0**30) * (0.5 + fineness)) + phase
         error -= np.rint(error)
         error *= 3  # a quarter of the variance is left for a bias, as approximations have
@@ -313,9 +317,17 @@ def _peak(a: Array, b: Array) -> Array:
     """About the largest running sum in a @ b: far above the total if the terms are sorted."""
     n = a.shape[-1]
     step = max(8, -(-n // 8))
-    parts = [a[..., k : k + step] @ b[..., k : k + step, :] for k in range(0, n, step)]
-    peak: Array = abs(np.cumsum(parts, axis=0)).max(axis=0)
+    total = a[..., :step] @ b[..., :step, :]
+    peak: Array = abs(total)
+    for k in range(step, n, step):
+        total += a[..., k : k + step] @ b[..., k : k + step, :]
+        np.maximum(peak, abs(total), out=peak)
     return peak
+
+
+def finite_or_zero(array: Array) -> Array:
+    finite = np.isfinite(array)
+    return array if finite.all() else np.where(finite, array, 0)
 
 
 def _repeats(rows: Array, grain: float) -> Array:

@@ -17,7 +17,7 @@ from backcheck.impl.dtypes import FORMATS, Array, to_bits
 from backcheck.impl.reading.misuse import Misuse
 from backcheck.oracles.rounding.activations import activation_spreads
 from backcheck.oracles.rounding.counting import library_spread
-from backcheck.oracles.rounding.noise import Probes, Thorough, Variances
+from backcheck.oracles.rounding.noise import Probes, Thorough, Variances, finite_or_zero
 from backcheck.oracles.tape.linear import Values, carried, slope_at
 from backcheck.oracles.tape.step import EVALUATE, FUNCTIONS, Role, Step
 
@@ -159,7 +159,7 @@ def _of_opaque(step: Step, values: Values) -> Array:
         narrow = [np.asarray(values[arg] * (1 + n * 2.0**-20), np.float32) for arg in step.args]
         with suppress(Misuse):  # it has no form in float32
             error = step.param(*narrow) - step.param(*(each.astype(float) for each in narrow))
-            squares = squares + np.square(np.nan_to_num(error, posinf=0, neginf=0) * 2.0**24)
+            squares = squares + np.square(finite_or_zero(error) * 2.0**24)
     squares = np.maximum(squares, _OPAQUE**2 * np.square(values[step]))
     return np.asarray(squares + np.mean(squares))
 
@@ -189,7 +189,7 @@ def propagate(
             own = noise.draw(values[step], variance)
             error = own if error is None else own + error
         if rough and error is not None:  # such an entry is a mask's, or is never used
-            error = np.nan_to_num(error, posinf=0, neginf=0)
+            error = finite_or_zero(error)
         errors[step] = error
         for arg in step.args:
             if last_use[arg] is step and arg not in wanted:

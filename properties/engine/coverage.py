@@ -3,7 +3,7 @@
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from operator import itemgetter
+from operator import call, itemgetter
 from typing import Any, Generic
 
 from backcheck.oracles.rounding.envelope import Envelope
@@ -73,11 +73,11 @@ class Sharpness:
         """Whether the cases were judged on a few odd entries only, such as weights of zero."""
         return 4 * sum(typical < 10 for typical, _ in self._sample) < len(self._sample)
 
-    def resolution(self) -> Resolution:
+    def resolution(self, made: Callable[[Any], Envelope] = call) -> Resolution:
         """The screen picks the sharpest cases and the median one; the true bands measure them."""
         if not self._sample:
             return UNRESOLVED
-        sharpest = [resolution(again(), self.part) for _, again in self._sharpest]
+        sharpest = [resolution(made(again), self.part) for _, again in self._sharpest]
         _, median = sorted(self._sample, key=itemgetter(0))[len(self._sample) // 2]
-        typical = sharpest[0] if len(sharpest) == 1 else resolution(median(), self.part)
+        typical = sharpest[0] if len(sharpest) == 1 else resolution(made(median), self.part)
         return Resolution(min(each.best for each in sharpest), typical.typical)

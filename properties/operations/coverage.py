@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from backcheck.oracles.operations.envelope import OperationEnvelope
 from backcheck.oracles.operations.parts import AGAIN, GRADIENT, SECOND, TANGENT, Part
 from backcheck.properties.engine.compare import QUARTER, Resolution, most, resolution
 from backcheck.properties.engine.coverage import Coverage, Sharpness
+from backcheck.properties.engine.family import COSTLY
 from backcheck.properties.engine.trials import Examiner, Trial
 from backcheck.properties.operations.cases.recipe import setting_text
 from backcheck.properties.operations.cases.shapes import varied
@@ -25,6 +26,8 @@ Condition = Callable[[OperationEnvelope], bool]
 
 _POWERS = (8, 16, 32, 64, 128, 256)
 _CROSS_CHECKED = 3  # cases at the start of a run, besides every one that fails
+# The second stage is slow on a large case. It widens a sum of n equal terms by about √n / 4.
+_WIDENING = 64
 _SECOND_PASS = "a second backward pass"
 
 
@@ -88,7 +91,8 @@ class OperationCoverage(Coverage[Declaration, OperationEnvelope]):
         }
         for name in bests.keys() - self.sharp:
             part = Part(GRADIENT, name)
-            if bests[name] < QUARTER and resolution(envelope, part).best < QUARTER:
+            evident = envelope.case.work > COSTLY and bests[name] < QUARTER / _WIDENING
+            if evident or (bests[name] < QUARTER and resolution(envelope, part).best < QUARTER):
                 self.sharp.add(name)
             elif self.vanishing.get(name, True):
                 self._meet_zero(envelope, part)
@@ -124,8 +128,12 @@ class OperationCoverage(Coverage[Declaration, OperationEnvelope]):
             seen.update((sizes[name] or [1]) if name == LEADING else [sizes[name]])
 
     def resolutions(self) -> dict[str, Resolution]:
+        # The inputs often share their sharpest case. Only one is kept, since it may be large.
+        made = lru_cache(1)(lambda again: again())
         return {
-            name: each.resolution() for name, each in self.sharpness.items() if name in self.sharp
+            name: each.resolution(made)
+            for name, each in self.sharpness.items()
+            if name in self.sharp
         }
 
     def conditions(self, extreme: bool) -> tuple[list[str], list[str]]:

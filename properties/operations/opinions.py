@@ -41,7 +41,9 @@ def _agrees(envelope: OperationEnvelope, declaration: Declaration, wide: bool) -
         precision = precision.computing_in(coarsest)
     if not wide and FORMATS[case.dtype].bits < 16:
         precision = replace(precision, accumulate=case.dtype)
-    bands = OperationEnvelope(case, envelope.tape, precision, envelope.wanted)
+    bands = envelope
+    if precision != envelope.precision or envelope.case.added_to:
+        bands = OperationEnvelope(case, envelope.tape, precision, envelope.wanted)
     # The framework may overflow, or multiply a zero by a NaN, where the tape does not.
     answer = {p: np.where(np.isfinite(a), a, bands.screen(p).expected) for p, a in answer.items()}
     return is_right(bands, answer)

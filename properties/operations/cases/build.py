@@ -16,7 +16,7 @@ from backcheck.oracles.operations.envelope import OperationEnvelope
 from backcheck.oracles.recorders.differences import TooLarge
 from backcheck.oracles.tape.step import Tape
 from backcheck.properties.engine.answers import Broken
-from backcheck.properties.engine.family import Level
+from backcheck.properties.engine.family import COSTLY, Level
 from backcheck.properties.operations.axes import nearest
 from backcheck.properties.operations.cases import drawing, pilot, ranges
 from backcheck.properties.operations.cases.pilot import Pilot
@@ -169,7 +169,9 @@ class Builder:
         found = Pilot({}, first.tape.estimated, pilot.cost(first))
         if found.estimated or declaration.by_example:
             return found
-        wider = self.tried(_resized(recipe, declaration, 8)) if first.sizes.exponent else None
+        wider = first if first.sizes.exponent else None
+        if wider and recipe.work <= COSTLY:
+            wider = self.tried(_resized(recipe, declaration, 8))
         if (
             wider
             and wider.tape
@@ -198,7 +200,7 @@ class Builder:
 
     def _stays_defined(self, recipe: Recipe) -> bool:
         """A few numbers may lie in a function's domain by luck."""
-        scales = [] if self.declaration.by_example else [1, -1, 32, -32]
+        scales = [] if self.declaration.by_example or recipe.work > COSTLY else [1, -1, 32, -32]
         largest = self.declaration.given.get("largest") or math.inf
         tried = filter(None, (self.tried(recipe, {}, 0, scale) for scale in scales))
         return not any(

@@ -1,6 +1,6 @@
 """False alarms, sharpness and diagnosis on operations, beside the peers.
 
-python benchmarks/operations.py [--cases N] [--jobs N] [PART ...]
+python benchmarks/operations_accuracy.py [--cases N] [--jobs N] [PART ...]
 
 BENCHMARK_SEED sets the first seed, for a run on cases that nothing was tuned to.
 """
