@@ -1,12 +1,8 @@
 """Calling a Python candidate in this process."""
 
-import signal
-import threading
-import time
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from types import FrameType
 from typing import Any
 
 from backcheck.candidates import Candidate
@@ -17,13 +13,10 @@ from backcheck.oracles.rounding.envelope import Answer
 from backcheck.oracles.tape.step import Tape
 from backcheck.properties.engine.answers import Broken, Unsupported
 from backcheck.properties.engine.family import COSTLY
+from backcheck.runners.alarm import Late, alarm
 from backcheck.runners.patience import Patience
 
 _FRAMES = 4  # of the candidate's traceback
-
-
-class _Late(BaseException):
-    """No `except Exception` in the candidate can swallow this."""
 
 
 def call(candidate: Candidate, case: Any) -> Answer:
@@ -61,9 +54,9 @@ class Timed(Definition):
 def _patiently(patience: Patience) -> Iterator[None]:
     timeout = patience.for_next_call()
     try:
-        with _alarm(timeout):
+        with alarm(timeout):
             yield
-    except _Late as late:
+    except Late as late:
         patience.hung = True
         what = f"It gave no answer within {timeout:g} s (timeout)."
         raise Broken("timeout", what, _where(late)) from None
@@ -79,27 +72,3 @@ def _where(error: BaseException) -> str:
     ]
     summary = traceback.StackSummary.extract((frame, line) for _, frame, line in theirs[-_FRAMES:])
     return "".join(summary.format())
-
-
-@contextmanager
-def _alarm(seconds: float) -> Iterator[None]:
-    """Only the main thread can be interrupted. Anyone else's timer is put back afterwards."""
-    in_main = threading.current_thread() is threading.main_thread()
-    if not (in_main and hasattr(signal, "setitimer")):
-        yield
-        return
-
-    def ring(number: int, frame: FrameType | None) -> None:
-        raise _Late
-
-    started, handler = time.monotonic(), signal.signal(signal.SIGALRM, ring)
-    theirs, interval = signal.setitimer(signal.ITIMER_REAL, seconds, 0.5)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, handler or signal.SIG_DFL)
-        if theirs:
-            signal.setitimer(
-                signal.ITIMER_REAL, max(1e-3, theirs - (time.monotonic() - started)), interval
-            )

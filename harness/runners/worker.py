@@ -11,9 +11,10 @@ import pickle
 import sys
 import traceback
 from functools import partial
+from io import TextIOWrapper
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 from backcheck.candidates import Candidate, marked
 from backcheck.families import users_definition
@@ -55,7 +56,7 @@ def _module(source: str) -> ModuleType:
     path = Path(source)
     if path.suffix == ".py" and not path.is_file():
         raise Misuse("no such file")
-    if path.suffix != ".py" and (path.is_file() or os.sep in source):
+    if path.suffix != ".py" and (path.is_file() or os.path.dirname(source)):
         raise Misuse("not a Python file; a program goes after --")
     sys.dont_write_bytecode, sys.argv = True, [source]
     sys.path[:0] = [str(path.resolve().parent), os.getcwd()]
@@ -86,6 +87,8 @@ def serve(target: str) -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    for stream in (sys.stdout, sys.stderr):  # as the log is read; and printing δ is no crash
+        cast(TextIOWrapper, stream).reconfigure(encoding="utf-8", errors="backslashreplace")
 
     def send(message: Any) -> None:
         replies.write(framed(message))
