@@ -1,17 +1,20 @@
 """The report and the failure that users get, which know how to show themselves."""
 
+import sys
+
 from backcheck.report import Outcome
 from backcheck.views.terminal import lines_of
-from backcheck.views.text import fitted
+from backcheck.views.text import encoding_of, fitted
 
 
 class Report(Outcome):
     def __str__(self) -> str:
-        return fitted(lines_of(self))
+        """Fit for `print`, also where standard output lacks the symbols."""
+        return fitted(lines_of(self), encoding_of(sys.stdout))
 
     def verbose(self) -> str:
         """With all that a pass covered."""
-        return fitted(lines_of(self, verbose=True))
+        return fitted(lines_of(self, verbose=True), encoding_of(sys.stdout))
 
     def __repr__(self) -> str:
         return f"<Report {self.verdict}: {self.cases} cases, {len(self.failures)} failures>"

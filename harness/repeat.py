@@ -1,8 +1,10 @@
 """The command that repeats a run, in each place where one can be started."""
 
 import os
+import re
 import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 
@@ -12,7 +14,19 @@ def in_shell(words: Sequence[str], options: Mapping[str, Any], program: Sequence
         words.append(f"--{key.replace('_', '-')}")
         if value is not True:
             words.append(str(value))
-    return shlex.join([*words, "--", *program] if program else words)
+    return " ".join(map(quoted, [*words, "--", *program] if program else words))
+
+
+def quoted(word: str) -> str:
+    return quoted_for_windows(word) if os.name == "nt" else shlex.quote(word)
+
+
+def quoted_for_windows(word: str) -> str:
+    """Double quotes are the ones that cmd, PowerShell and Git Bash all know."""
+    if re.fullmatch(r"[\w+=:./-]+", word):
+        return word
+    doubled = re.sub(r'(\\+)(?="|\Z)', r"\1\1", word)  # only there does a backslash escape
+    return '"' + doubled.replace('"', '\\"') + '"'
 
 
 def in_python(name: str, seed: int | None, options: Mapping[str, Any]) -> str:
@@ -27,7 +41,10 @@ def in_pytest(plugin: Mapping[str, Any], seed: int | None) -> str | None:
         return None
     # A test's id counts from pytest's root, and a command from the folder where it was typed.
     path, mark, rest = test.partition("::")
-    test = os.path.relpath(plugin["root"] / path, plugin["folder"]) + mark + rest
+    path = str(plugin["root"] / path)
+    with suppress(ValueError):  # on another drive
+        path = os.path.relpath(path, plugin["folder"])
+    test = path + mark + rest
     return in_shell(["pytest", test], {"backcheck_seed": seed, "backcheck_cases": plugin["cases"]})
 
 

@@ -1,5 +1,6 @@
 """Printing, and writing a report's files."""
 
+import errno
 import json
 import os
 import re
@@ -12,14 +13,14 @@ from backcheck.files.writing import write
 from backcheck.impl.reading.misuse import Misuse
 from backcheck.report import EXIT_CODES, Outcome
 from backcheck.views.terminal import lines_of
-from backcheck.views.text import fitted
+from backcheck.views.text import encoding_of, fitted
 
 _COLOURS = {"PASS": "green", "FAIL": "red", "WRONG": "red", "INCONCLUSIVE": "yellow"}
 
 
 def show(lines: Sequence[str], err: bool = False) -> None:
     """click drops the colours when the stream is no terminal."""
-    text = fitted(lines, (sys.stderr if err else sys.stdout).encoding or "ascii")
+    text = fitted(lines, encoding_of(sys.stderr if err else sys.stdout))
     verdicts = re.compile(r"^(PASS|FAIL|INCONCLUSIVE)\b|\bWRONG$", re.MULTILINE)
     _echo(verdicts.sub(lambda word: click.style(word[0], _COLOURS[word[0]], bold=True), text), err)
 
@@ -31,7 +32,7 @@ def _echo(text: str, err: bool = False) -> None:
     except OSError as error:
         # Python would try the unwritten text again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), (sys.stderr if err else sys.stdout).fileno())
-        if not isinstance(error, BrokenPipeError):
+        if error.errno not in (errno.EPIPE, errno.EINVAL):  # the second is Windows's word for it
             raise Misuse(f"cannot print: {error.strerror}") from None
 
 

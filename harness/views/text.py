@@ -35,6 +35,11 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
     return [f"  {'   '.join(map(str.ljust, row, widths))}".rstrip() for row in rows]
 
 
+def encoding_of(stream: object) -> str:
+    """A stream that names none, such as a `StringIO`, takes any text."""
+    return getattr(stream, "encoding", None) or "utf-8"
+
+
 def fitted(lines: Sequence[str], encoding: str = "utf-8", width: int = WIDTH) -> str:
     """Wrapped, and spelt out in ASCII for a console that lacks the symbols."""
     text = "\n".join(lines)
