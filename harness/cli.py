@@ -1,5 +1,6 @@
 """The command line's options. Each command imports its work, so that `--help` is instant."""
 
+import io
 import os
 import signal
 import sys
@@ -260,9 +261,12 @@ def operations() -> int:
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     # Leaving by an exception lets each `finally` end the candidate's process and remove drafts.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda number, frame: sys.exit(128 + number))
+    for number in signal.Signals:
+        if number.name in ("SIGTERM", "SIGHUP", "SIGBREAK"):  # each system has two of these
+            signal.signal(number, lambda number, frame: sys.exit(128 + number))
     _reopen_closed_streams()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name may lie outside its code page
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         sys.exit(cli.main(arguments, "backcheck", standalone_mode=False))
     except click.Abort:

@@ -1,7 +1,6 @@
 """The `init` and `operations` commands."""
 
 import json
-import shlex
 from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
@@ -13,6 +12,7 @@ from backcheck.impl.operations.catalogue import BUILTINS, Builtin
 from backcheck.impl.operations.description import Description
 from backcheck.impl.reading.misuse import Misuse, one_of
 from backcheck.impl.words import listed, written
+from backcheck.repeat import quoted
 from backcheck.views.text import table
 
 _WORKED = "layer_norm"  # the one operation whose mathematics the starters hold
@@ -52,7 +52,7 @@ def init(language: str, operation: str | None, output: str | None) -> str:
         except OSError as error:
             raise Misuse(f"cannot write {each}: {error.strerror}") from None
     todo = "" if operation in (None, _WORKED) else " Put your call where it says."
-    command = _CHECKS[language].format(shlex.quote(str(path)))
+    command = _CHECKS[language].format(quoted(str(path)))
     return (
         f"Wrote {listed(list(map(str, texts)))}.{_NEEDS.get(language, '')}{todo} Check it with:"
         f" {command}"

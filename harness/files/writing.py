@@ -60,8 +60,9 @@ def _draft_of(path: Path) -> Iterator[BinaryIO]:
 
 def _copy_permissions(old: Path, new: Path) -> None:
     status = old.stat()
-    with suppress(PermissionError, AttributeError):  # not everyone may, and Windows has no owners
-        os.chown(new, status.st_uid, status.st_gid)
+    if sys.platform != "win32":
+        with suppress(PermissionError):  # not everyone may
+            os.chown(new, status.st_uid, status.st_gid)
     shutil.copymode(old, new)
 
 

@@ -1,9 +1,9 @@
 """A report as text."""
 
-import shlex
 from collections.abc import Iterator
 
 from backcheck.impl.words import count, listed, plain
+from backcheck.repeat import quoted
 from backcheck.report import Finding, Outcome
 from backcheck.views.text import COMMAND, WIDTH
 
@@ -36,7 +36,7 @@ def failure(finding: Finding) -> Iterator[str]:
     yield from (f"  {line}".rstrip() for line in finding.message.split("\n"))
     if finding.saved:
         yield "  Saved for every later run. Work it through with:"
-        yield f"  {COMMAND}backcheck explain {plain(shlex.quote(finding.saved))}"
+        yield f"  {COMMAND}backcheck explain {plain(quoted(finding.saved))}"
 
 
 def headline(report: Outcome) -> str:
