@@ -2,11 +2,25 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCE := impl oracles properties harness
 
-.PHONY: run test lint examples benchmark
+# On Linux, PyPI's PyTorch brings about 3 GB of CUDA packages. To have those, set this to nothing.
+TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
+TORCH := $(shell grep -o '^torch==[^ ]*' requirements-dev.txt)
 
+# Any Python can run this, however old.
+NEW_ENOUGH := import sys; sys.version_info >= (3, 11) or sys.exit( \
+	"backcheck needs Python 3.11 or newer, and $(PYTHON) is %d.%d. " % sys.version_info[:2] \
+	+ "Name another, as in: make run PYTHON=python3.12")
+# faulthandler sets one deadline for the whole request, where a timeout would hold for each address.
+REACHABLE := import faulthandler, sys, urllib.request; \
+	faulthandler.dump_traceback_later(5, exit=True); urllib.request.urlopen(sys.argv[1])
+UNUSABLE := $(shell $(BIN)/python -c 'import pip; $(NEW_ENOUGH)' 2>/dev/null || echo yes)
+
+.PHONY: run test lint examples benchmark environment
+
+# A pass, and then the diagnosis of a planted fault, for which the exit code must be 1.
 run: .venv/linked
-	$(BIN)/backcheck selftest
 	$(BIN)/backcheck check examples/numpy_network.py --no-corpus
+	$(BIN)/backcheck check examples/numpy_faulty.py --no-corpus; test $$? = 1
 
 # One thread each, since the tests themselves run side by side.
 test: .venv/linked
@@ -25,12 +39,19 @@ benchmark: .venv/linked
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/speed.py
 
-.venv/installed: requirements-dev.txt
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -r requirements-dev.txt
+environment:
+	@$(PYTHON) -c '$(NEW_ENOUGH)'
+	$(PYTHON) -m venv --clear .venv
+
+# Only PyTorch itself comes from its index. What it needs comes with the rest, from the usual one.
+.venv/installed: requirements-dev.txt $(if $(UNUSABLE),environment)
+	@$(BIN)/python -c '$(REACHABLE)' '$(TORCH_INDEX)/torch/' 2>/dev/null \
+		&& $(BIN)/pip install --no-deps --index-url '$(TORCH_INDEX)' $(TORCH) \
+		|| echo "PyTorch's CPU index is not available. The usual build can be a download of 3 GB."
+	$(BIN)/pip install -r requirements-dev.txt
 	touch $@
 
 # A strict editable install links each file, so it is repeated when a folder gains or loses one.
 .venv/linked: .venv/installed pyproject.toml $(shell find $(SOURCE) -type d -not -name __pycache__)
-	$(BIN)/pip install --quiet -e . --config-settings editable_mode=strict
+	$(BIN)/pip install -e . --config-settings editable_mode=strict
 	touch $@
