@@ -187,6 +187,8 @@ class Builder:
                 )
             except (Undefined, Broken) as error:
                 errors.append(error)
+                if isinstance(error, Broken):  # it would be slow to hang or die again
+                    break
                 continue
             if last.tape is None or last.finite:
                 return last
@@ -224,7 +226,7 @@ class Builder:
         declaration = self.declaration
         case = drawing.inputs_of(recipe, declaration)
         what = (
-            f"ended its process ({error.what})"
+            f"gave no result ({error.what})"
             if isinstance(error, Broken)
             else str(error).rstrip(".")
         )
