@@ -20,6 +20,7 @@ from backcheck.runners.remote import Remote
 from backcheck.runners.worker import HEADER, framed
 
 _END = re.compile(rb"\}[ \t\r]{0,32}\n")
+_TO_DECLARE = 5.0  # seconds, at least
 _SECOND_THOUGHTS = 1.0  # seconds for a sound reply to follow a line that looked like a broken one
 
 
@@ -121,10 +122,9 @@ class Program(Process):
         program, *arguments = self.child.command
         self.name = "-".join(Path(word).name for word in [program, *arguments])
         self.searched = 0  # bytes of the output known to end no message
+        timeout = max(self.patience.usual, _TO_DECLARE)
         try:
-            message = self._await(
-                b"", lambda message: "backcheck" in message, 2**20, max(self.patience.usual, 5)
-            )
+            message = self._await(b"", lambda message: "backcheck" in message, 2**20, timeout)
         except Silent as silent:
             raise Misuse(
                 f'{program} printed no declaration, the line {{"backcheck": 1, ...}}. Is it'

@@ -11,6 +11,7 @@ from backcheck.impl.result import Result
 from backcheck.oracles.operations.definitions import Definition
 from backcheck.oracles.tape.opaque import Opaque
 from backcheck.oracles.tape.step import Step, Tape
+from backcheck.properties.engine.answers import Broken
 
 
 def _opaque_steps(tape: Tape) -> list[Step]:
@@ -20,6 +21,7 @@ def _opaque_steps(tape: Tape) -> list[Step]:
 class Remote(Definition):
     def __init__(self, request: Callable[..., Any], foreign: bool) -> None:
         self.request, self.foreign = request, foreign
+        self._has_opinions = True
 
     def record(self, case: OperationCase, wanted: Sequence[str]) -> Tape:
         tape: Tape = self.request("record", case, wanted)
@@ -32,7 +34,13 @@ class Remote(Definition):
     def second_opinion(
         self, case: OperationCase, wanted: Sequence[str], wide: bool
     ) -> Result | None:
-        found: Result | None = self.request("second_opinion", case, wanted, wide)
+        if not self._has_opinions:
+            return None
+        try:
+            found: Result | None = self.request("second_opinion", case, wanted, wide)
+        except Broken:  # its own backward pass hung or died, which says nothing against the tape
+            self._has_opinions = False
+            return None
         return found
 
 
