@@ -60,7 +60,7 @@ def _draft_of(path: Path) -> Iterator[BinaryIO]:
 
 def _copy_permissions(old: Path, new: Path) -> None:
     status = old.stat()
-    if sys.platform != "win32":
+    if hasattr(os, "chown"):  # Windows has no owners
         with suppress(PermissionError):  # not everyone may
             os.chown(new, status.st_uid, status.st_gid)
     shutil.copymode(old, new)
