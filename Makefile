@@ -15,7 +15,7 @@ REACHABLE := import faulthandler, sys, urllib.request; \
 	faulthandler.dump_traceback_later(5, exit=True); urllib.request.urlopen(sys.argv[1])
 UNUSABLE := $(shell $(BIN)/python -c 'import pip; $(NEW_ENOUGH)' 2>/dev/null || echo yes)
 
-.PHONY: run test lint examples benchmark environment
+.PHONY: run test lint examples libraries benchmark environment
 
 # A pass, and then the diagnosis of a planted fault, for which the exit code must be 1.
 run: .venv/linked
@@ -34,6 +34,10 @@ lint: .venv/linked
 # Needs Node, and Debian's libcjson-dev and libfann-dev. Without it those tests are skipped.
 examples:
 	$(MAKE) -C examples js c
+
+# The verdicts on Liger, dlib and TensorFlow.js. Needs Node, g++, Debian's libdlib-dev, and 1 GB.
+libraries: .venv/linked
+	$(MAKE) -C examples libraries
 
 benchmark: .venv/linked
 	$(BIN)/python benchmarks/accuracy.py
