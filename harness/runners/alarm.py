@@ -25,7 +25,8 @@ def alarm(seconds: float) -> AbstractContextManager[None]:
 @contextmanager
 def _by_timer(seconds: float) -> Iterator[None]:
     """It rings even while C code holds the interpreter. Anyone else's timer is put back."""
-    assert sys.platform != "win32"
+    if sys.platform == "win32":  # so that mypy reads no further there
+        raise NotImplementedError
 
     def ring(number: int, frame: FrameType | None) -> None:
         raise Late
