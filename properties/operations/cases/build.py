@@ -188,6 +188,8 @@ class Builder:
                 last = self.attempt(picked, {}, n, 1 if n < 5 else 0.25 ** (n - 4))
             except (Undefined, Broken) as error:
                 errors.append(error)
+                if isinstance(error, Broken):  # it would be slow to hang or die again
+                    break
                 continue
             if last.tape is None or (last.finite and self._stays_defined(picked)):
                 return last
@@ -234,7 +236,7 @@ class Builder:
         declaration = self.declaration
         case = drawing.inputs_of(recipe, declaration)
         what = (
-            f"ended its process ({error.what})"
+            f"gave no result ({error.what})"
             if isinstance(error, Broken)
             else str(error).rstrip(".")
         )
