@@ -17,10 +17,11 @@ UNUSABLE := $(shell $(BIN)/python -c 'import pip; $(NEW_ENOUGH)' 2>/dev/null || 
 
 .PHONY: run test lint examples libraries benchmark environment
 
-# A pass, and then the diagnosis of a planted fault, for which the exit code must be 1.
+# The selftest, a pass, and the diagnosis of a planted fault, for which the exit code must be 1.
 run: .venv/linked
-	$(BIN)/backcheck check examples/numpy_network.py --no-corpus
-	$(BIN)/backcheck check examples/numpy_faulty.py --no-corpus; test $$? = 1
+	$(BIN)/backcheck selftest
+	$(BIN)/backcheck check examples/rms_norm.py:right --no-corpus
+	$(BIN)/backcheck check examples/rms_norm.py:faulty --no-corpus; test $$? = 1
 
 # One thread each, since the tests themselves run side by side.
 test: .venv/linked
@@ -42,6 +43,8 @@ libraries: .venv/linked
 benchmark: .venv/linked
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/operations_accuracy.py
+	$(BIN)/python benchmarks/operations_speed.py
 
 environment:
 	@$(PYTHON) -c '$(NEW_ENOUGH)'

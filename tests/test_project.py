@@ -11,8 +11,10 @@ from pathlib import Path
 
 import pytest
 
+from backcheck.impl.operations.catalogue import BUILTINS
 from backcheck.impl.table import ACTIVATIONS, LOSSES
 from backcheck.properties.networks.keys import DEFAULTS
+from backcheck.properties.operations import keys
 from candidates import faulty
 from support import EXAMPLES, ROOT, TESTS, cli
 
@@ -162,12 +164,9 @@ def test_the_manuals_examples_run(page, monkeypatch):
     for words in commands if ["init", "python"] in commands else [["init", "python"], *commands]:
         assert cli(*words).returncode == 0, words
     if code := "\n".join(blocks(page, "python")):
-        Path("test_page.py").write_text(code)
-        assert (
-            cli("check", "test_page.py").returncode == 0
-            if page.name == "README.md"
-            else run(sys.executable, "-m", "pytest")
-        )
+        shutil.copy(EXAMPLES / "rms_norm.py", ".")
+        Path("test_page.py").write_text(code, "utf-8")
+        run(sys.executable, *(["-m", "pytest"] if "def test_" in code else ["test_page.py"]))
 
 
 def test_the_readmes_diagnosis_is_real():
@@ -181,11 +180,13 @@ def test_the_manual_lists_every_name_and_its_links_lead_somewhere():
         "equations": [*ACTIVATIONS, *LOSSES],
         "mistakes": faulty.CATALOGUE,
         "adapters": DEFAULTS,
+        "operations": [*BUILTINS, *keys.DEFAULTS.keys() - keys.FOR_KERNELS],
+        "kernels": keys.FOR_KERNELS,
     }.items():
         text = (ROOT / "docs" / f"{page}.md").read_text("utf-8")
         assert [name for name in names if f"`{name}`" not in text] == []
     for page in PAGES:
-        for target, anchor in re.findall(r"\]\(([\w./]+)#?([\w-]*)\)", page.read_text("utf-8")):
+        for target, anchor in re.findall(r"\]\(([\w./-]+)#?([\w-]*)\)", page.read_text("utf-8")):
             assert (page.parent / target).exists(), target
             headings = (
                 re.findall(r"^#+ (.*)", (page.parent / target).read_text("utf-8"), re.M)
@@ -196,3 +197,9 @@ def test_the_manual_lists_every_name_and_its_links_lead_somewhere():
                 target,
                 anchor,
             )
+
+
+def test_the_operations_equations_have_the_labels_of_their_steps():
+    labels = set(re.findall(r'step\("(\w+)"', (ROOT / "oracles/operations/forms.py").read_text("utf-8")))
+    page = "".join(blocks(ROOT / "docs/operation-equations.md", "text"))
+    assert len(labels) > 25 and labels <= set(re.findall(r"^\w+", page, re.M))
