@@ -175,6 +175,8 @@ class _Recorder(TorchDispatchMode):
         kwargs = kwargs or {}
         if _only_looks(func):
             return func(*args, **kwargs)
+        if func.namespace == "prims":  # a decomposition's; to call its absent kernel would crash
+            raise Untraceable
         if func.namespace != "aten":
             return self._inside(func, args, kwargs)
         given = _tensors_in([args, [value for key, value in kwargs.items() if key != "out"]])
