@@ -78,7 +78,7 @@ def run(
 ) -> tuple[Report, int]:
     """The report, and how far into the plan the run came. `finish` ends the candidate."""
     family = declared if options.stored else declared.narrowed(options.sizes, options.batch)
-    search = Search(Examiner(ask, declared), family)
+    search = Search(Examiner(lambda case: declared.selected(ask(case)), declared), family)
     report = Report(
         name,
         declared.declaration.precision.dtype,

@@ -128,6 +128,10 @@ class Family(ABC, Generic[D, E]):
     def read(self, case: Any, result: Any) -> Answer:
         """The parts of a `Result`. Raises `Broken`."""
 
+    def selected(self, answer: Answer) -> Answer:
+        """The parts that are judged. The candidate knows nothing of `narrowed`, and gives all."""
+        return answer
+
     @abstractmethod
     def parse(self, case: Any, document: Mapping[str, Any], place: str) -> Answer:
         """The same for its JSON form. An unknown key is misuse."""

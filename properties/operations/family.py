@@ -149,7 +149,10 @@ class Operations(Family[Declaration, OperationEnvelope]):
         )
 
     def read(self, case: OperationCase, result: Any) -> Answer:
-        answer, only = answers.read(case, result, self.declaration.gradients), self.declaration.only
+        return answers.read(case, result, self.declaration.gradients)
+
+    def selected(self, answer: Answer) -> Answer:
+        only = self.declaration.only
         return {p: a for p, a in answer.items() if not only or p.name == only or p.field == OUTPUT}
 
     def parse(self, case: OperationCase, document: Mapping[str, Any], place: str) -> Answer:
