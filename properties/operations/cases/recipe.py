@@ -7,6 +7,7 @@ from enum import Enum, auto
 from typing import Any
 
 from backcheck.impl.operations.description import LEADING, Sizes
+from backcheck.impl.words import plain
 from backcheck.properties.engine.family import Level, Traits
 
 
@@ -85,4 +86,4 @@ def traits_of(
 
 
 def setting_text(key: str, value: Any) -> str:
-    return f'{key}="{value}"' if isinstance(value, str) else f"{key}={value!r}"
+    return f'{key}="{plain(value)}"' if isinstance(value, str) else f"{key}={value!r}"
