@@ -136,7 +136,7 @@ class Operations(Family[Declaration, OperationEnvelope]):
 
     def handed(self, case: OperationCase) -> OperationCase:
         copy = case.copy()
-        unwritten = {k: np.full_like(case.inputs[k], np.nan) for k in self.declaration.gradients}
+        unwritten = {k: np.full_like(copy.inputs[k], np.nan) for k in self.declaration.gradients}
         copy.buffers = (
             {k: array.copy() for k, array in case.added_to.items()} if case.added_to else unwritten
         )
