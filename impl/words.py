@@ -29,6 +29,8 @@ def subscript(index: Sequence[int]) -> str:
 def outside(key: str, case: Any) -> str:
     if key == "operation" and not hasattr(case, key):
         return "a network's, and the candidate is now checked as an operation"
+    if key == "operation":
+        return f"one of {case.operation}, which is not the candidate's operation"
     summary = case.summary if case.summary.endswith(case.dtype) else f"{case.summary}, {case.dtype}"
     return f"outside the candidate's declared {key} ({summary})"
 

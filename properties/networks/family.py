@@ -58,7 +58,7 @@ class Networks(Family[Declaration, NetworkEnvelope]):
         return Networks(declaration if only else declaration.narrowed(sizes, batch))
 
     def objection(self, case: Any) -> str | None:
-        return self.declaration.objection(case) if isinstance(case, Case) else "activations"
+        return self.declaration.objection(case) if isinstance(case, Case) else "operation"
 
     def envelope(self, case: Case, precision: Precision | None = None) -> NetworkEnvelope:
         return NetworkEnvelope(case, precision or self.declaration.precision)
