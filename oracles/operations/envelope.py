@@ -75,7 +75,7 @@ class OperationEnvelope(Envelope):
     @cached_property
     def settled(self) -> bool:
         """Whether rounding leaves the function on its course, and so has an envelope at all."""
-        if self.tape is None or not self.finite:
+        if self.tape is None or not self.finite or not all(y.size for y in self.tape.outputs):
             return False
         return not self.doubts.unsure and self.doubts.open.keys().isdisjoint(
             ordered(self.tape.decisions)

@@ -292,7 +292,8 @@ def _select(param: None, mask: Array, yes: Array, no: Array) -> Array:
 
 def _scatter(param: tuple[Array, Shape], a: Array) -> Array:
     positions, shape = param
-    return np.bincount(positions.ravel(), a.ravel(), math.prod(shape)).reshape(shape)
+    sums = np.bincount(positions.ravel(), a.ravel(), math.prod(shape))
+    return sums.astype(float, copy=False).reshape(shape)  # of no entries, they are whole numbers
 
 
 def _shares(axes: tuple[int, ...], x: Array) -> Array:
