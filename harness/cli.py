@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 Command = Callable[..., Any]
 _PROGRAM = "backcheck.program"
+_NO_MEMORY = "out of memory, so there is no verdict. Try smaller --sizes or --batch, or axes"
 
 
 class _TakesProgram(click.Command):
@@ -29,7 +30,27 @@ class _TakesProgram(click.Command):
             return super().parse_args(ctx, args[:at])
         except click.UsageError as error:
             hint = "; a program goes after --" if "extra argument" in error.message else ""
-            raise Misuse(error.format_message() + hint) from None
+            misuse = Misuse(error.format_message() + hint)
+        ctx.resilient_parsing = ctx.ignore_unknown_options = True  # to learn the reports' names
+        super().parse_args(ctx, args[:at])
+        _report_misuse(ctx, misuse)
+        raise misuse
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (Misuse, MemoryError) as error:
+            _report_misuse(ctx, error if isinstance(error, Misuse) else Misuse(_NO_MEMORY))
+            raise
+
+
+def _report_misuse(ctx: click.Context, error: Misuse) -> None:
+    """An earlier run's report would otherwise stay, and be taken for this one's."""
+    target, json, junit = (ctx.params.get(key) for key in ("target", "json", "junit"))
+    if json or junit:
+        from backcheck import commands
+
+        commands.report_misuse(target or " ".join(ctx.meta[_PROGRAM]), error, json, junit)
 
 
 def _numbers(separator: str, example: str) -> Command:
@@ -153,18 +174,11 @@ def cli() -> None:
 @click.option("-v", "--verbose", is_flag=True, help="Also print all that a pass covered.")
 def check(target: str | None, timeout: float | None, **options: Any) -> int:
     """Check a candidate."""
-    try:
-        with _candidate(target, timeout) as process:
-            from backcheck import commands
-
-            assert process
-            return commands.check(process, target, **options)
-    except Misuse as error:
+    with _candidate(target, timeout) as process:
         from backcheck import commands
 
-        name = target or " ".join(click.get_current_context().meta[_PROGRAM])
-        commands.report_misuse(name, error, options["json"], options["junit"])
-        raise
+        assert process
+        return commands.check(process, target, **options)
 
 
 @cli.command()
@@ -186,7 +200,7 @@ def selftest(**options: Any) -> int:
     default="general",
     help="q, r, w or z, a, W.",
 )
-@click.option("--oracles", is_flag=True, help="Set finite differences, PyTorch and JAX alongside.")
+@click.option("--oracles", is_flag=True, help="Set PyTorch, JAX and a third oracle alongside.")
 @click.option("--full", is_flag=True, help="Write out a large case too.")
 def explain(target: str | None, timeout: float | None, **options: Any) -> int:
     """Work one case through, step by step."""
@@ -212,7 +226,10 @@ def explain(target: str | None, timeout: float | None, **options: Any) -> int:
 @click.option("--dtype", metavar="NAME", help="float64, float32, float16 or bfloat16.")
 @click.option("--reduction", metavar="NAME", help="sum, mean, mean_outputs or mean_all.")
 @click.option(
-    "--declare", metavar="JSON", default="{}", help='Other keys, such as {"depth": [1, 2]}.'
+    "--declare",
+    metavar="JSON",
+    default="{}",
+    help='Other keys, such as {"depth": [1, 2]} or {"axes": {"d": 64}}.',
 )
 def export(target: str | None, timeout: float | None, **options: Any) -> int:
     """Write cases with expected values and tolerances."""
@@ -252,9 +269,8 @@ def init(language: str, operation: str | None, output: str | None) -> int:
 def operations() -> int:
     """List the built-in operations, with their inputs and settings."""
     from backcheck import starters
-    from backcheck.views.text import fitted
 
-    click.echo(fitted(list(starters.operations())))
+    click.echo(starters.operations())
     return 0
 
 
@@ -273,7 +289,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         message = error.format_message()
         _refuse(f"{message} Try backcheck --help." if message == "Missing command." else message)
     except MemoryError:
-        _refuse("out of memory, so there is no verdict. Try smaller --sizes or --batch")
+        _refuse(_NO_MEMORY)
     except Exception:  # Python would exit with 1, which says that the candidate is wrong
         sys.excepthook(*sys.exc_info())
         click.echo("backcheck: this is a fault in backcheck, so there is no verdict", err=True)
