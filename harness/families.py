@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from difflib import get_close_matches
 from typing import Any
 
 from backcheck.impl.network.case import Case
-from backcheck.impl.operations.case import loops
+from backcheck.impl.operations.case import OperationCase, loops
 from backcheck.impl.operations.catalogue import BUILTINS
-from backcheck.impl.reading.misuse import one_of
+from backcheck.impl.reading.misuse import Misuse, one_of
 from backcheck.oracles.finite_differences import Abstain, finite_differences
 from backcheck.oracles.frameworks import frameworks
 from backcheck.oracles.network.envelope import NetworkEnvelope
@@ -25,11 +26,22 @@ from backcheck.properties.operations import keys as operation_keys
 from backcheck.properties.operations.declaration import Context
 from backcheck.properties.operations.family import Operations
 
+# Each oracle's answer; then why any abstains, and how to install any that is missing.
+Opinions = tuple[dict[str, Answer], list[str], list[str]]
+
 
 def family_of(given: Any, context: Context | None = None) -> Family[Any, Any]:
-    if isinstance(given, Mapping) and "operation" in given:
+    if isinstance(given, Mapping) and _is_for_operation(given):
         return Operations(operation_keys.declare(given, None, context or Context()))
     return Networks(network_keys.declare(given))
+
+
+def _is_for_operation(given: Mapping[str, Any]) -> bool:
+    """Also where the key is left out or misspelt, so that the message is about that."""
+    if given.keys() & {"operation", "activations", "losses"}:
+        return "operation" in given
+    misspelt = get_close_matches("operation", list(map(str, given)), cutoff=0.8)
+    return bool(misspelt or given.keys() & {"axes", "settings", "gradients", "adds"})
 
 
 def users_definition(family: Family[Any, Any]) -> Definition | None:
@@ -45,13 +57,23 @@ def with_definition(family: Family[Any, Any], definition: Definition) -> Family[
 
 def redeclared(family: Family[Any, Any] | None, keys: dict[str, Any]) -> Family[Any, Any]:
     """With some keys changed. A network's activations and losses are by default all."""
-    given = (family.declaration.given if family else {}) | keys
-    if "operation" not in given:
+    before = family.declaration.given if family else {}
+    given = before | keys
+    if family and given.get("operation") != before.get("operation"):
+        raise Misuse("operation: the target declares what it is, so give one or the other")
+    if not _is_for_operation(given):
         return Networks(network_keys.everything(given))
-    if isinstance(family, Operations) and "operation" not in keys:
+    if isinstance(family, Operations):
         old = family.declaration
         return Operations(operation_keys.declare(given, old.definition, old.context))
-    one_of(given["operation"], BUILTINS, "operation")
+    return family_without_code(given)
+
+
+def family_without_code(given: dict[str, Any]) -> Family[Any, Any]:
+    """Of a program or of options, which have no plain version and are no kernel."""
+    if "operation" in given:
+        one_of(given["operation"], BUILTINS, "operation")
+        operation_keys.refuse_kernel_keys(given)
     return family_of(given)
 
 
@@ -65,21 +87,10 @@ def envelope_of(case: Any) -> Envelope:
     )
 
 
-def opinions(envelope: Any) -> tuple[dict[str, Answer], list[str], list[str]]:
-    """Each oracle's answer; then why any abstains, and how to install any that is missing."""
-    case, (installed, missing) = envelope.case, frameworks()
-    if not isinstance(case, Case):
-        if case.builtin is None:
-            return {}, ["The oracles know only the built-in operations."], []
-        results = {
-            name: operation_oracles.by_framework(name, case, envelope.wanted) for name in installed
-        }
-        results = {"loops": loops(replace(case, added_to=None)), **results}
-        found = {
-            name: operation_answers.read(case, each, envelope.wanted)
-            for name, each in results.items()
-        }
-        return found, [], missing
+def opinions(envelope: Any) -> Opinions:
+    if not isinstance(case := envelope.case, Case):
+        return _of_operation(case, envelope.wanted)
+    installed, missing = frameworks()
     found = {name: read(case, oracle(case)) for name, oracle in installed.items()}
     try:
         return (
@@ -89,3 +100,17 @@ def opinions(envelope: Any) -> tuple[dict[str, Answer], list[str], list[str]]:
         )
     except Abstain as reason:
         return found, [f"Finite differences abstain: {reason}."], missing
+
+
+def _of_operation(case: OperationCase, wanted: list[str]) -> Opinions:
+    if case.builtin is None:
+        return {}, ["The oracles know only the built-in operations."], []
+    installed, missing = frameworks()
+    results = {"loops": loops(replace(case, added_to=None))}
+    results |= {name: operation_oracles.by_framework(name, case, wanted) for name in installed}
+    found = {name: operation_answers.read(case, each, wanted) for name, each in results.items()}
+    for answer in found.values():
+        for part in answer:
+            if part.is_gradient and case.added_to:
+                answer[part] = answer[part] + case.added_to[part.name]
+    return found, [], missing

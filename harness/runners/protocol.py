@@ -8,18 +8,17 @@ from typing import Any
 
 import orjson
 
-from backcheck.families import family_of
+from backcheck.families import family_without_code
 from backcheck.files.writing import json_line
-from backcheck.impl.operations.catalogue import BUILTINS
-from backcheck.impl.reading.misuse import Misuse, one_of, version
+from backcheck.impl.reading.misuse import Misuse, version
 from backcheck.oracles.network.envelope import FIELDS
 from backcheck.oracles.rounding.envelope import Answer
 from backcheck.properties.engine.answers import Broken, Unsupported, doubles
 from backcheck.properties.engine.family import Family
-from backcheck.properties.operations.keys import refuse_kernel_keys
 
 _ABOUT = ("id", "unsupported", "error")
 _KEYS = (*_ABOUT, *FIELDS, "gradients")
+_FOR_GRADIENTS = ("gradient", "grads", "grad", "buffers")  # as a log, these would end in a timeout
 
 # A message may follow log text that had no newline of its own.
 _OPENING = re.compile(rb'\{\s*"')
@@ -58,10 +57,11 @@ def _leniently(text: bytes) -> Any:
 def is_reply(message: dict[str, Any], id: int) -> bool:
     """A log may hold JSON too, and even the request itself."""
     says = message.keys() & {"weights", "biases", "gradients", "unsupported", "error"}
+    misspelt = any(isinstance(message.get(key), dict) for key in _FOR_GRADIENTS)
     return (
         message.get("id") == id
         and message.keys().isdisjoint({"layers", "upstream"})
-        and bool(says or message.keys() <= {*_KEYS})
+        and bool(says or misspelt or message.keys() <= {*_KEYS})
     )
 
 
@@ -83,10 +83,7 @@ def is_garbled(line: bytes, id: int) -> bool:
 
 def family(message: dict[str, Any]) -> Family[Any, Any]:
     version(message.pop("backcheck"), "backcheck")
-    if "operation" in message:
-        one_of(message["operation"], BUILTINS, "operation")
-        refuse_kernel_keys(message)
-    return family_of(message)
+    return family_without_code(message)
 
 
 def answer(message: dict[str, Any], case: Any, family: Family[Any, Any]) -> Answer:

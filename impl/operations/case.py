@@ -1,6 +1,5 @@
 """An operation's case: its inputs and settings, and the gradient that arrives at its output."""
 
-import copy
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -9,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from backcheck.impl.dtypes import FORMATS, Array
+from backcheck.impl.dtypes import FORMATS, Array, rounded
 from backcheck.impl.maths import FLOATS, Maths
 from backcheck.impl.operations.catalogue import BUILTINS, Builtin, go_together
-from backcheck.impl.operations.description import LEADING, MAX_AXES, solved
+from backcheck.impl.operations.description import LEADING, MAX_AXES, Shape, solved
 from backcheck.impl.operations.settings import plain_setting
 from backcheck.impl.reading.arrays import read_array
 from backcheck.impl.reading.misuse import Misuse, brief, check_limit, one_of, record, version, whole
@@ -44,9 +43,10 @@ class OperationCase:
     def from_dict(cls, document: Any) -> "OperationCase":
         optional = ["format", "dtype", "settings", "buffers", "dtypes", "layouts", "frozen"]
         optional += ["directions", "seed", "steps"]
+        if isinstance(document, Mapping) and document.get("format") is not None:
+            version(document["format"], latest=2)  # first, since a later one may have other keys
         given = record(document, "case", ["operation", "inputs", UPSTREAM], optional)
         given = {key: value for key, value in given.items() if value is not None}
-        version(given.get("format", 2), latest=2)
         dtype = one_of(given.get("dtype", "float64"), FORMATS, "dtype")
         case = cls(checked_operation(given.get("operation")), dtype, {})
         _read_inputs(case, given)
@@ -90,16 +90,17 @@ class OperationCase:
         return document | {key: value for key, value in more.items() if value or value == 0}
 
     def copy(self) -> "OperationCase":
-        """A copy that shares nothing, for code that may write to it."""
+        """A row-major copy that shares nothing, for code that may write to it."""
 
         def copied(arrays: dict[str, Array]) -> dict[str, Array]:
             return {name: array.copy() for name, array in arrays.items()}
 
+        upstream = [np.array(each, order="C") for each in self.upstreams]
         return replace(
             self,
             inputs=copied(self.inputs),
             settings=dict(self.settings),
-            upstream=copy.deepcopy(self.upstream),
+            upstream=upstream if self.several else next(iter(upstream), None),
             added_to=self.added_to and copied(self.added_to),
             directions=self.directions and copied(self.directions),
             buffers=copied(self.buffers),
@@ -160,15 +161,30 @@ def pack(
     return {"shape": list(array.shape), "data": flat.tolist(), **kind}
 
 
+def shape_of(packed: Mapping[str, Any], prefix: str) -> Shape:
+    """Once its data is known to be a list of that many. `prefix` leads up to the faulty key."""
+    shape, data = packed["shape"], packed["data"]
+    if not isinstance(shape, list | tuple) or len(shape) > 2 * MAX_AXES:
+        raise Misuse(f"{prefix}shape: expected a list of sizes, got {brief(shape)}")
+    shape = tuple(whole(n, f"{prefix}shape", 0) for n in shape)
+    if math.prod(filter(None, shape)) > MAX_ENTRIES:
+        raise Misuse(f"{prefix}shape: {brief(shape)} is past the limit of {MAX_ENTRIES:,} entries")
+    is_list = isinstance(data, list | tuple | np.ndarray)
+    if not is_list or len(data) != math.prod(shape):
+        got = f"one of {len(data):,}" if is_list else brief(data)
+        raise Misuse(
+            f"{prefix}data: the shape {list(shape)} needs a flat list of {math.prod(shape):,},"
+            f" got {got}"
+        )
+    return shape
+
+
 def unpack(value: Any, dtype: str, place: str) -> Array:
     given = record(value, place, ["shape", "data"], ["dtype"])
-    shape, data = given["shape"], given["data"]
-    if not isinstance(shape, list | tuple) or len(shape) > 2 * MAX_AXES:
-        raise Misuse(f"{place}.shape: expected a list of sizes, got {brief(shape)}")
-    shape = tuple(whole(n, f"{place}.shape") for n in shape)
-    if not isinstance(data, list | tuple | np.ndarray) or len(data) != math.prod(shape):
-        raise Misuse(f"{place}.data: expected a flat list of {math.prod(shape)}, got {brief(data)}")
+    shape, data = shape_of(given, f"{place}."), given["data"]
     kind = one_of(given.get("dtype", dtype), [dtype, "int64", "bool"], f"{place}.dtype")
+    if kind in FORMATS and not len(data):  # an output may be empty
+        return rounded(np.zeros(shape), kind)
     if kind in FORMATS:
         return read_array(data, 1, kind, f"{place}.data").reshape(shape)
     if kind == "bool":
@@ -210,6 +226,8 @@ def _read_inputs(case: OperationCase, given: dict[str, Any]) -> None:
         kind = builtin.inputs[one_of(name, builtin.inputs, "inputs")].kind if builtin else "real"
         dtype = {"real": case.dtype_of(name), "index": "int64", "mask": "bool"}[kind]
         case.inputs[name] = unpack(value, dtype, f"inputs.{name}")
+        if not case.inputs[name].size:
+            raise Misuse(f"inputs.{name}: an input cannot be empty")
         if builtin and (case.inputs[name].dtype.kind, kind) not in zip(
             "fib", ("real", "index", "mask")
         ):
@@ -226,6 +244,9 @@ def _read_inputs(case: OperationCase, given: dict[str, Any]) -> None:
     check_given(builtin, list(case.inputs))
     for problem in problems(case):
         raise Misuse(problem)
+    # A short file can ask for a great deal: by its padding, or by two long axes that meet.
+    sizes = solved(builtin.inputs, {k: x.shape for k, x in case.inputs.items()}, case.settings)
+    check_limit(builtin.largest_step(sizes, case.settings), MAX_ENTRIES, "entries in one step")
 
 
 def _read_gradients(case: OperationCase, given: dict[str, Any]) -> None:
@@ -248,9 +269,14 @@ def _read_gradients(case: OperationCase, given: dict[str, Any]) -> None:
         case.upstream = [real(v, case.dtype, f"{UPSTREAM} {n}") for n, v in enumerate(upstream, 1)]
     elif upstream is not None:
         case.upstream = real(upstream, case.dtype, UPSTREAM)
-    if case.builtin and len(case.upstreams) != case.builtin.outputs:
-        raise Misuse(f"{UPSTREAM}: {case.operation} needs one array for each of its outputs")
+    n = case.builtin.outputs if case.builtin else len(case.upstreams)
+    if len(case.upstreams) != n or (case.builtin and case.several != (n > 1)):
+        expected = "one array" if n == 1 else f"a list of {n} arrays"
+        raise Misuse(f"{UPSTREAM}: {case.operation} needs {expected}")
     case.added_to, case.directions = like_inputs("buffers"), like_inputs("directions")
+    for name in case.added_to or ():
+        if case.builtin and name in case.builtin.constants:
+            raise Misuse(f"buffers: {name!r} has no gradient")
 
 
 def check_given(builtin: Builtin, names: list[str]) -> None:

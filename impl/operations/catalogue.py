@@ -1,5 +1,6 @@
 """The built-in operations: their inputs, their settings, and the sizes that suit those."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -36,6 +37,9 @@ class Builtin:
     usual: dict[str, int] = field(default_factory=dict)  # the most that an axis has in real use
     broadcasts: bool = False  # whether "..." may differ between the inputs
     outputs: int = 1
+    gives: str = "the shape of x"  # for people
+    # The entries of its largest array, where that can be far larger than every input.
+    largest_step: Callable[[Sizes, Settings], int] = lambda sizes, settings: 0
 
 
 def _reals(**axes: str) -> dict[str, Description]:
@@ -75,6 +79,20 @@ def _cross_entropy(sizes: Sizes, settings: Settings) -> Demands:
     return {"v": (2, 1)} if settings["ignore_index"] == 0 else {}  # so that some label counts
 
 
+def _product(*choices: str) -> Callable[[Sizes, Settings], int]:
+    """The largest of some arrays, each given by its axes."""
+    return lambda sizes, settings: max(math.prod(real(axes).shape(sizes)) for axes in choices)
+
+
+def _windows(sizes: Sizes, settings: Settings) -> int:
+    """The padded images, all the windows on them, or the output."""
+    size = settings.get("size") or (sizes["kh"], sizes["kw"])
+    padded = [sizes[axis] + 2 * padding for axis, padding in zip("hw", settings["padding"])]
+    places = math.prod(n // stride + 1 for n, stride in zip(padded, settings["stride"]))
+    at_each = max(sizes["c"] * math.prod(size), sizes.get("o", 0))
+    return int(sizes["n"] * max(sizes["c"] * math.prod(padded), places * at_each))
+
+
 _EPS = Setting(1e-5, (1e-6, 1e-3, 0.1), number(0))
 _SOFTCAP = Setting(None, (2.0, 30.0), optional(number(1e-6)))
 _POOLING = {
@@ -82,11 +100,26 @@ _POOLING = {
     "stride": Setting((2, 2), ((1, 1), (3, 3), (1, 2), (3, 2)), pair(1)),
     "padding": Setting((0, 0), ((1, 1), (1, 0), (0, 1), (2, 2)), pair(0)),
 }
+_POOLED = "[n c rows columns], of the windows that fit"
 _RECURRENT = {"x": "t n i", "h0": "n h"}
 
 _ALL = [
-    Builtin("linear", linear.linear, _reals(x="... i", weight="o i", bias="o"), optional=("bias",)),
-    Builtin("matmul", linear.matmul, _reals(a="... m k", b="... k n"), broadcasts=True),
+    Builtin(
+        "linear",
+        linear.linear,
+        _reals(x="... i", weight="o i", bias="o"),
+        optional=("bias",),
+        largest_step=_product("... o"),
+        gives="[... o]",
+    ),
+    Builtin(
+        "matmul",
+        linear.matmul,
+        _reals(a="... m k", b="... k n"),
+        broadcasts=True,
+        largest_step=_product("... m n", "... m k", "... k n"),
+        gives="[... m n]",
+    ),
     Builtin(
         "layer_norm",
         norms.layer_norm,
@@ -132,6 +165,8 @@ _ALL = [
         },
         extra=("mask", "bias"),
         demands=lambda sizes, settings: {"h": (sizes["g"], sizes["g"])},
+        largest_step=_product("b h t s", "b h t e"),
+        gives="[b h t e]",
     ),
     Builtin(
         "rotary",
@@ -145,6 +180,7 @@ _ALL = [
         linear.glu,
         _reals(gate="... d", up="... d"),
         {"activation": Setting("silu", ("gelu", "gelu_tanh", "relu", "sigmoid"), elementwise)},
+        gives="[... d]",
     ),
     Builtin(
         "embedding",
@@ -152,6 +188,8 @@ _ALL = [
         {"indices": index("...", below="v"), "weight": real("v d")},
         {"padding_index": Setting(None, (0, 2), optional(count(-(10**6))))},
         demands=_embedding,
+        largest_step=_product("... d"),
+        gives="[... d]",
     ),
     Builtin(
         "softmax_cross_entropy",
@@ -170,6 +208,7 @@ _ALL = [
         extra=("class_weights",),
         constants=("class_weights",),
         demands=_cross_entropy,
+        gives="a scalar, or [n] without a reduction",
     ),
     Builtin(
         "conv2d",
@@ -184,20 +223,34 @@ _ALL = [
         optional=("bias",),
         demands=_conv2d,
         usual={"kh": 7, "kw": 7},
+        gives="[n o rows columns], of the windows that fit",
+        largest_step=_windows,
     ),
-    Builtin("max_pool2d", convolution.max_pool2d, _reals(x="n c h w"), _POOLING, demands=_pool2d),
+    Builtin(
+        "max_pool2d",
+        convolution.max_pool2d,
+        _reals(x="n c h w"),
+        _POOLING,
+        demands=_pool2d,
+        gives=_POOLED,
+        largest_step=_windows,
+    ),
     Builtin(
         "avg_pool2d",
         convolution.avg_pool2d,
         _reals(x="n c h w"),
         _POOLING | {"count_padding": Setting(True, (False,), flag)},
         demands=_pool2d,
+        gives=_POOLED,
+        largest_step=_windows,
     ),
     Builtin(
         "rnn",
         recurrent.rnn,
         _reals(**_RECURRENT, weight_ih="h i", weight_hh="h h", bias="h"),
         optional=("bias",),
+        largest_step=_product("t n h"),
+        gives="every h, [t n h]",
     ),
     Builtin(
         "lstm",
@@ -205,6 +258,8 @@ _ALL = [
         _reals(**_RECURRENT, c0="n h", weight_ih="4*h i", weight_hh="4*h h", bias="4*h"),
         optional=("bias",),
         outputs=2,
+        largest_step=_product("t n 4*h"),
+        gives="every h, [t n h], and the last c, [n h]",
     ),
 ]
 

@@ -1,6 +1,7 @@
 """An operation's settings: plain values that a file can hold."""
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -23,6 +24,10 @@ def plain_setting(value: Any, place: str, room: int = 3) -> Any:
         value = value.item()
     if isinstance(value, list | tuple) and room:
         return tuple(plain_setting(each, place, room - 1) for each in value)
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:
+        raise Misuse(f"{place}: {brief(value)} does not fit in 64 bits")
+    if isinstance(value, str) and re.search("[\ud800-\udfff]", value):
+        raise Misuse(f"{place}: {brief(value)} cannot be written in UTF-8")
     if isinstance(value, str | int | None) or (isinstance(value, float) and math.isfinite(value)):
         return value
     raise Misuse(

@@ -9,7 +9,7 @@ import numpy as np
 
 from backcheck.impl.dtypes import FORMATS
 from backcheck.impl.operations.case import OperationCase
-from backcheck.impl.reading.misuse import Misuse, brief, one_of, record, whole
+from backcheck.impl.reading.misuse import Misuse, brief, check_limit, one_of, record, whole
 from backcheck.oracles.operations.definitions import Definition, Form
 from backcheck.oracles.operations.envelope import OperationEnvelope, check_upstream
 from backcheck.oracles.rounding.precision import Precision
@@ -31,6 +31,7 @@ from backcheck.oracles.tape.step import (
 )
 
 MAX_SAVED = 2_000_000  # entries over all the steps
+MAX_STEPS = 20_000
 _LINEARISED = 256  # entries of a framework's own step, whose Jacobian is saved in its place
 _ARITY = {"matmul": 2, "multiply": 2, "select": 3, "input": 0, "constant": 0}
 
@@ -45,6 +46,8 @@ def as_data(tape: Tape) -> dict[str, Any] | None:
         return None
     tape = rewritten(tape, _linearised) or tape
     number = {step: n for n, step in enumerate(ordered([*tape.inputs.values(), *tape.outputs]))}
+    if len(number) > MAX_STEPS:
+        return None
     origins = {
         origin: n for n, origin in enumerate(dict.fromkeys(s.origin for s in number if s.origin))
     }
@@ -133,6 +136,7 @@ def _read(case: OperationCase) -> Tape:
         Origin(str(where), str(source), module=str(module))
         for where, source, module in given["lines"]
     ]
+    check_limit(len(given["steps"]), MAX_STEPS, "steps")
     steps, room = list[Step](), MAX_SAVED
     for op, numbers, param, origin, dtype in given["steps"]:
         args = [steps[whole(n, "step", 0)] for n in numbers]
@@ -140,6 +144,8 @@ def _read(case: OperationCase) -> Tape:
         if len(args) != _ARITY.get(op, max(1, len(args)) if op in ("add", "join") else 1):
             raise Misuse(f"{op} cannot take {len(args)} arguments")
         if op == "input":
+            if param[0] in tape.inputs:
+                raise Misuse(f"the input {param[0]} is taken twice")
             step = tape.inputs[param[0]] = variable(param[0], case.reals[param[0]], bool(param[1]))
         else:
             param = _checked(op, param, args)
@@ -152,6 +158,7 @@ def _read(case: OperationCase) -> Tape:
                 step = constant(*param) if op == "constant" else apply(op, *args, param=param)
         steps.append(step)
     tape.outputs = [steps[whole(n, "output", 0)] for n in given["outputs"]]
+    check_limit(len(tape.outputs), MAX_STEPS, "outputs")
     if not tape.outputs or tape.inputs.keys() != case.reals.keys():
         raise Misuse("they must take every input, and give an output")
     return tape
@@ -206,7 +213,7 @@ def _positions(value: Any, size: int) -> Any:
 def _size(op: str, param: Any, args: list[Step]) -> int:
     """At least that of the result, found without making it."""
     if op in ("expand", "scatter"):
-        return math.prod(param if op == "expand" else param[1])
+        return math.prod(filter(None, param if op == "expand" else param[1]))
     if op in ("take", "constant"):
         return int(np.size(param if op == "take" else param[0]))
     if op == "join":

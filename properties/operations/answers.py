@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from backcheck.impl.dtypes import Array
-from backcheck.impl.operations.case import OperationCase, pack
-from backcheck.impl.reading.misuse import brief, record
+from backcheck.impl.operations.case import OperationCase, pack, shape_of
+from backcheck.impl.reading.misuse import Misuse, brief, record
 from backcheck.impl.result import Result
 from backcheck.impl.words import count
 from backcheck.oracles.operations.parts import GRADIENT, OUTPUT, Part, numbered
@@ -60,7 +60,7 @@ def read_outputs(case: OperationCase, outputs: Any) -> Answer:
     outputs = outputs if case.several else [outputs]
     if not isinstance(outputs, list | tuple) or len(outputs) != n:
         raise Broken(
-            "shape", f"The outputs must be a list of {count(n, 'array')}; got {brief(outputs)}."
+            "shape", f"The outputs must be a list of {count(n, 'array')}; got {_kind(outputs)}."
         )
     each = zip(numbered(OUTPUT, n), outputs, case.upstreams)
     return {part: _shaped(value, part, g.shape) for part, value, g in each if value is not None}
@@ -71,7 +71,7 @@ def _by_name(case: OperationCase, given: Any, gradients: Sequence[str]) -> Mappi
         example = ", ".join(f'"{name}": ...' for name in gradients[:3])
         raise Broken(
             "shape",
-            f"The gradients must be given by name, as in {{{example}}}; got {brief(given)}.",
+            f"The gradients must be given by name, as in {{{example}}}; got {_kind(given)}.",
         )
     for name in given:
         if name not in case.inputs:
@@ -113,21 +113,25 @@ def parse(
 
 
 def _unpacked(value: Any, part: Part, place: str) -> Any:
-    """A single number may stand alone."""
-    if value is None or isinstance(value, int | float):
-        return value
-    given = record(value, f"{place}: the {brief(part.label)[1:-1]}", ["shape", "data"])
+    """No number may stand alone: JSON would make a NaN null, which says that it is not given."""
+    if value is None:
+        return None
+    place = f"{place}: the {part.label}"
+    if not isinstance(value, Mapping):
+        raise Misuse(f'{place}: expected {{"shape": [...], "data": [...]}}, got {_kind(value)}')
+    given = record(value, place, ["shape", "data"])
+    shape = shape_of(given, f"{place}: its ")
     data = numbers(given["data"], part)
-    try:
-        if data.ndim == 1 and min(given["shape"], default=0) >= 0:
-            return data.reshape([int(n) for n in given["shape"]])
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise Broken(
-        "shape",
-        f"The {part.label}: its data is no flat list for the shape {brief(given['shape'])}.",
-        part=part,
-    )
+    if data.ndim > 1:
+        raise Misuse(f"{place}: its data must be flat, row after row")
+    return data.reshape(shape)
+
+
+def _kind(value: Any) -> str:
+    """A list of arrays is too long to show."""
+    if isinstance(value, list | tuple):
+        return f"a list of {len(value):,}"
+    return "one array" if hasattr(value, "shape") else brief(value)
 
 
 def write(answer: Answer) -> dict[str, Any]:
