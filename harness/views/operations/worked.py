@@ -1,20 +1,23 @@
 """An operation's case worked through: each line forward, and then the gradient on its way back."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
 from backcheck.impl.dtypes import Array
+from backcheck.impl.operations.case import UPSTREAM, OperationCase
 from backcheck.impl.words import number, plain
 from backcheck.oracles.operations.envelope import OperationEnvelope
 from backcheck.oracles.operations.parts import GRADIENT, OUTPUT, Part, upstream_names
 from backcheck.oracles.rounding.envelope import Answer
 from backcheck.oracles.tape.backward import RULES, edges, gradients
 from backcheck.oracles.tape.step import MOVES, Origin, Role, Step, Tape, constant, ordered
-from backcheck.properties.engine.compare import excess, most
+from backcheck.properties.engine.compare import excess, inside, most
 from backcheck.properties.operations.cases.recipe import setting_text
-from backcheck.views.text import allowed, table
+from backcheck.views.text import allowed, exact, table
 
 _ENTRIES, _LINES = 12, 60  # that are written out, unless all is asked for
 
@@ -42,39 +45,55 @@ def worked(
     """With a candidate's numbers and the oracles' set alongside."""
     case, tape = envelope.case, envelope.tape
     text = [f"{case.operation}: {case.summary}"]
-    text += (
-        [plain(", ".join(setting_text(*each) for each in case.settings.items()))]
-        if case.settings
-        else []
-    )
-    given = case.inputs | dict(zip(upstream_names(len(case.upstreams)), case.upstreams))
-    text += ["", "inputs", *table([[name, _array(array, full)] for name, array in given.items()])]
+    if case.settings:
+        text.append(", ".join(setting_text(*each) for each in case.settings.items()))
+    text += ["", "inputs", *table(list(_given(case, full)))]
     if tape is None:
-        return text
-    lines = lines_of(tape)
-    arriving = _arriving(tape, case.upstreams)
-    shown = lines if full or len(lines) <= _LINES else []
-    text += [
-        "",
-        "forward: the result of each step"
-        if shown
-        else f"The {len(lines)} steps are left out; --full has them.",
-    ]
-    for origin, step in shown:
-        text += [_heading(origin), f"    = {_array(step.value, full)}"]
-    text += ["", "backward: the gradient that arrives at each result"] if shown else []
-    for origin, step in reversed(shown):
-        text += (
-            [_heading(origin), f"    ← {_array(arriving[step], full)}"] if step in arriving else []
-        )
-    for part in envelope.shapes:
-        if part.field in (OUTPUT, GRADIENT):
-            text += [
-                "",
-                part.label,
-                *_compared(envelope, part, {"yours": yours or {}, **(oracles or {})}, full),
-            ]
+        return [*text, "", "There are no steps to show, since the forward pass failed."]
+    text += _steps(tape, case.upstreams, full)
+    yours = yours or {}
+    parts = [part for part in envelope.shapes if part.field in (OUTPUT, GRADIENT)]
+    if envelope.settled:  # any other part is shown only if it is what fails the case
+        others = [part for part in yours if part not in parts]
+        parts += [part for part in others if not inside(yours[part], envelope.as_returned(part))]
+    for part in parts:
+        added = ", added to its buffer" if case.added_to and part.is_gradient else ""
+        text += ["", part.label + added]
+        text += _compared(envelope, part, {"yours": yours, **(oracles or {})}, full)
     return text
+
+
+def _given(case: OperationCase, full: bool) -> Iterator[list[str]]:
+    """With every digit, so that the case can be typed in again."""
+
+    def written(name: str, array: Array) -> str:
+        if array.dtype.kind != "f":
+            return _array(array, full, str)
+        return _array(array, full, partial(exact, dtype=case.dtype_of(name)))
+
+    upstream = dict(zip(upstream_names(len(case.upstreams)), case.upstreams))
+    for name, array in (case.inputs | upstream).items():
+        layout = case.layouts.get(UPSTREAM if name in upstream else name)
+        notes = ", ".join(filter(None, [layout, "frozen" if name in case.frozen else None]))
+        yield [name, written(name, array) + (f" ({notes})" if notes else "")]
+    for name, array in (case.added_to or {}).items():
+        yield [f"buffer of {name}", written(name, array)]
+
+
+def _steps(tape: Tape, upstream: list[Array], full: bool) -> Iterator[str]:
+    if not (lines := lines_of(tape)):
+        return
+    if len(lines) > _LINES and not full:
+        yield from ("", f"The {len(lines)} steps are left out; --full has them.")
+        return
+    yield from ("", "forward: the result of each step")
+    for origin, step in lines:
+        yield from (_heading(origin), f"    = {_array(step.value, full)}")
+    yield from ("", "backward: the gradient that arrives at each result")
+    arriving = _arriving(tape, upstream)
+    for origin, step in reversed(lines):
+        if step in arriving:
+            yield from (_heading(origin), f"    ← {_array(arriving[step], full)}")
 
 
 def _heading(origin: Origin) -> str:
@@ -94,9 +113,13 @@ def _arriving(tape: Tape, upstream: list[Array]) -> dict[Step, Array]:
     return found
 
 
-def _array(array: Array, full: bool) -> str:
+def _short(value: float) -> str:
+    return number(value, 6)
+
+
+def _array(array: Array, full: bool, write: Callable[[Any], str] = _short) -> str:
     def nested(each: Array) -> str:
-        return f"[{', '.join(map(nested, each))}]" if np.ndim(each) else number(float(each), 6)
+        return f"[{', '.join(map(nested, each))}]" if np.ndim(each) else write(each.item())
 
     if full or array.size <= _ENTRIES:
         return nested(array)
