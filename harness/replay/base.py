@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from backcheck.files.stored import Kind, read_rows
 from backcheck.impl.reading.documents import PathName
-from backcheck.impl.reading.misuse import Misuse
+from backcheck.impl.reading.misuse import Misuse, within
 from backcheck.impl.words import outside
 from backcheck.oracles.rounding.envelope import Envelope
 from backcheck.properties.engine.family import Family
@@ -28,7 +28,11 @@ class Replay(ABC):
                     ". Write the file again, with export or record" if key == "operation" else ""
                 )
                 raise Misuse(f"{self.path}: case {n} is {outside(key, case)}{again}")
-        return (partial(family.envelope, case) for case, _ in self.rows)
+        return (partial(self._envelope, family, index) for index in range(len(self.rows)))
+
+    def _envelope(self, family: Family[Any, Envelope], index: int) -> Envelope:
+        with within(f"{self.path}: case {index + 1}"):
+            return family.envelope(self.rows[index][0])
 
     @abstractmethod
     def compare(self, index: int, trial: Trial[Any]) -> None:

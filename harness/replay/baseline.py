@@ -44,7 +44,7 @@ class Baseline(Replay):
     def compare(self, index: int, trial: Trial[Any]) -> None:
         case, (recorded,) = self.rows[index]
         before = self.entries
-        for part, old in recorded.items():
+        for part, old in trial.family.selected(recorded).items():
             if part in trial.answer:
                 self._compare_part(index + 1, trial, part, old)
             elif not self.lost:
@@ -75,11 +75,13 @@ class Baseline(Replay):
         was, now = abs(old - truth), abs(float(new) - truth)
         moved = "nearer to" if now < was else "as near to" if now == was else "farther from"
         correct = f"wrong in {count(self.wrong, 'case')}" if self.wrong else "still correct"
+        amount = f"is {units:.3g} rounding {'unit' if units == 1 else 'units'} in the last place"
+        if units > 2 ** FORMATS[trial.case.dtype].bits:
+            amount = "leaves no digit as it was"
         opening = (
             f"{count(self.entries, 'number')} in {count(self.cases, 'case')} of {plain(self.path)}"
-            f" changed. The new answers are {correct}. The largest change, in case {number}, is"
-            f" {units:.3g} rounding {'unit' if units == 1 else 'units'} in the last place,"
-            f" and {moved} the truth."
+            f" changed. The new answers are {correct}. The largest change, in case {number},"
+            f" {amount}, and is {moved} the truth."
         )
         size = abs(float(new) - old) / abs(old) if old else 1.0
         figures = {"recorded": old, "now": new, "true": truth}

@@ -40,4 +40,5 @@ def junit(report: Outcome, seconds: float, shard: tuple[int, int] | None = None)
     root = xml.Element("testsuites")
     root.append(suite)
     xml.indent(root)
-    return '<?xml version="1.0" encoding="UTF-8"?>\n' + xml.tostring(root, "unicode") + "\n"
+    lines = xml.tostring(root, "unicode").split("\n")  # XML cannot hold a control character
+    return "\n".join(['<?xml version="1.0" encoding="UTF-8"?>', *map(plain, lines), ""])
