@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import textwrap
 from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
@@ -13,9 +14,11 @@ from backcheck.impl.operations.catalogue import BUILTINS, Builtin
 from backcheck.impl.operations.description import Description
 from backcheck.impl.reading.misuse import Misuse, one_of
 from backcheck.impl.words import listed, written
-from backcheck.views.text import table
+from backcheck.views.text import fitted, table
 
 _WORKED = "layer_norm"  # the one operation whose mathematics the starters hold
+_UNBROKEN = "\N{NO-BREAK SPACE}"
+_KEYS = max(len(key) for each in BUILTINS.values() for key in each.settings)  # a column's width
 _CHECKS = {
     "python": "backcheck check {}",
     "c": "cc {} -o adapter -lcjson -lm && backcheck check -- ./adapter",
@@ -65,6 +68,8 @@ def _starters(language: str, builtin: Builtin, path: Path) -> dict[Path, str]:
     )
     environment.filters["written"] = written
     source = path.with_name(f"{builtin.name}.c")
+    if language == "ctypes" and path == source:
+        raise Misuse(f"output: {source} is for the C function; give the adapter's name")
     templates = {
         "python": {path: "operation.py"},
         "js": {path: "operation.js"},
@@ -75,7 +80,7 @@ def _starters(language: str, builtin: Builtin, path: Path) -> dict[Path, str]:
     file = "".join(c if c.isalnum() or c in "._-" else "_" for c in path.name)
     fields = _fields(builtin) | {"file": file, "source": source.name}
     return {
-        to: environment.get_template(f"{name}.jinja").render(fields)
+        to: environment.get_template(f"{name}.jinja").render(fields).replace(_UNBROKEN, " ")
         for to, name in templates.items()
     }
 
@@ -86,6 +91,11 @@ def _fields(builtin: Builtin) -> dict[str, Any]:
     settings = {key: [setting.default] for key, setting in builtin.settings.items()}
     declared = {"operation": builtin.name} | ({"settings": settings} if settings else {})
     worked = builtin.name == _WORKED
+    described = ", ".join(_shown(name, each) for name, each in inputs.items())
+    described = f"The inputs are {described}. The output: {builtin.gives}."
+    if settings:
+        defaults = (_unbroken(f"{key}={written(value)}") for key, [value] in settings.items())
+        described += f" The declared settings: {', '.join(defaults)}."
     return {
         "name": builtin.name,
         "worked": worked,
@@ -98,11 +108,19 @@ def _fields(builtin: Builtin) -> dict[str, Any]:
         "settings": settings,
         "outputs": builtin.outputs,
         "broadcasts": builtin.broadcasts,
-        "described": ", ".join(f"{name} [{each.axes}]" for name, each in inputs.items()),
+        "described": textwrap.wrap(described, 90),
         "declaration": ", ".join(f"{key}={written(value)}" for key, value in declared.items()),
         "message": json.dumps({"backcheck": 1, **declared}),
         "numbers": [*_sizes(inputs, builtin.broadcasts), *_numbers(builtin)],
     }
+
+
+def _shown(name: str, description: Description) -> str:
+    return _unbroken(f"{name} [{description.axes}]")
+
+
+def _unbroken(text: str) -> str:
+    return text.replace(" ", _UNBROKEN)
 
 
 def _sizes(inputs: dict[str, Description], broadcasts: bool) -> Iterator[tuple[str, str, str]]:
@@ -134,17 +152,20 @@ def _numbers(builtin: Builtin) -> Iterator[tuple[str, str, str]]:
             yield "double" if isinstance(setting.default, float) else "int64", key, code
 
 
-def operations() -> Iterator[str]:
-    for builtin in BUILTINS.values():
-        inputs = [
-            f"{name} [{each.axes}]" + (" if declared" if name in builtin.extra else "")
-            for name, each in builtin.inputs.items()
-        ]
-        settings = [
-            f"{key}={written(setting.default)}" for key, setting in builtin.settings.items()
-        ]
-        rows = [
-            ["inputs  ", ", ".join(inputs)],
-            *([["settings", ", ".join(settings)]] if settings else []),
-        ]
-        yield from (builtin.name, *table(rows))
+def operations() -> str:
+    lines = [line for each in BUILTINS.values() for line in (each.name, *table(_rows(each)), "")]
+    lines.append('A setting has the first of its values, unless you declare others, or "any".')
+    return fitted(lines).replace(_UNBROKEN, " ")
+
+
+def _rows(builtin: Builtin) -> list[list[str]]:
+    inputs = {name: _shown(name, each) for name, each in builtin.inputs.items()}
+    rows = {
+        "inputs": ", ".join(text for name, text in inputs.items() if name not in builtin.extra),
+        "if declared": ", ".join(inputs[name] for name in builtin.extra),
+        "optional": ", ".join(builtin.optional),
+        "output": builtin.gives,
+    }
+    for key, setting in builtin.settings.items():
+        rows[key] = ", ".join(_unbroken(written(v)) for v in (setting.default, *setting.others))
+    return [[key.ljust(_KEYS), text] for key, text in rows.items() if text]

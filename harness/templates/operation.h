@@ -18,9 +18,10 @@ typedef struct {
 typedef struct {
     const char *operation, *dtype;
     int input_count, setting_count, output_count, gradient_count;
-    const backcheck_array *inputs;
-    const backcheck_setting *settings;
-    const backcheck_array *upstream; /* one for each output */
-    const backcheck_array *buffers;  /* one for each gradient to be added to, or NULL */
-    const backcheck_band *expected_outputs, *expected_gradients; /* each named as its input */
+    const backcheck_array *inputs;     /* in the declared order */
+    const backcheck_setting *settings; /* every one, in the order of `backcheck operations` */
+    const backcheck_array *upstream;   /* one for each output */
+    const backcheck_array *buffers;    /* one for each gradient to be added to, or NULL */
+    /* Each gradient is named as its input, and includes what its buffer held. */
+    const backcheck_band *expected_outputs, *expected_gradients;
 } backcheck_case;
