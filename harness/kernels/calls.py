@@ -12,7 +12,8 @@ from backcheck.kernels.examples import Examples, arguments, read_examples
 
 
 def is_module(value: Any) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
+    torch = sys.modules.get("torch")  # None also where a test has barred its import
+    return torch is not None and isinstance(value, torch.nn.Module)
 
 
 def parameters_of(*functions: Any) -> Examples:
