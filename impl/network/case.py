@@ -76,7 +76,7 @@ class Case:
     @classmethod
     def from_dict(cls, document: Any) -> Any:
         """A document that names an operation gives an `OperationCase`."""
-        if isinstance(document, Mapping) and "operation" in document:
+        if isinstance(document, Mapping) and document.keys() & {"operation", "upstream"}:
             return OperationCase.from_dict(document)
         optional = ["format", *(each.name for each in fields(cls)[4:])]
         given = record(document, "case", ["layers", "loss", "x", "y"], optional)
