@@ -8,7 +8,7 @@ from json import dumps
 from typing import Any
 
 from backcheck import repeat
-from backcheck.families import envelope_of, opinions, redeclared
+from backcheck.families import as_declared, envelope_of, opinions, redeclared
 from backcheck.files.c_header import fitting, write_header
 from backcheck.files.overwriting import check_outputs
 from backcheck.files.stored import BASELINE, SUITE, row_writer
@@ -205,6 +205,7 @@ def export(
 
 def explain(process: Process | None, *, path: str, notation: str, oracles: bool, full: bool) -> int:
     case, yours, notes, code = Case.load(path), None, [], 0
+    case = as_declared(process.family, case) if process else case
     with within(path):
         if process and (key := process.family.objection(case)):
             raise Misuse(f"the case is {outside(key, case)}")

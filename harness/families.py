@@ -77,6 +77,13 @@ def family_without_code(given: dict[str, Any]) -> Family[Any, Any]:
     return family_of(given)
 
 
+def as_declared(family: Family[Any, Any], case: Any) -> Any:
+    """A case from a file whose keys a tool may have sorted, or whose 2 it may have made 2.0."""
+    if isinstance(family, Operations) and isinstance(case, OperationCase):
+        return case.arranged(list(family.declaration.inputs), family.declaration.settings)
+    return case
+
+
 def envelope_of(case: Any) -> Envelope:
     """Of a case from a file, with no declaration to go by."""
     precision = Precision.of(case.dtype)

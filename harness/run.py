@@ -11,6 +11,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from backcheck.families import as_declared
 from backcheck.files.corpus import Corpus
 from backcheck.impl.reading.documents import PathName
 from backcheck.impl.reading.misuse import Misuse, brief, real, whole
@@ -130,7 +131,8 @@ def _observe(index: int, trial: Trial[Any] | None, options: Options) -> None:
 
 
 def _replay(corpus: Corpus, search: Search, report: Report) -> None:
-    for path, case in corpus.cases():
+    for path, saved in corpus.cases():
+        case = as_declared(search.examiner.family, saved)
         if key := search.examiner.family.objection(case):
             report.notes.append(f"{plain(path)} was not replayed: it is {outside(key, case)}.")
         elif not search.stopped:

@@ -55,7 +55,7 @@ def _documents(lines: Iterator[str]) -> Iterator[tuple[int, Any]]:
 
 def _header(document: Any, kind: Kind) -> Family[Any, Any]:
     if not isinstance(document, dict) or document.get("kind") != kind.name:
-        opening = f'{{"format": 1, "kind": "{kind.name}", ...}}'
+        opening = f'{{"format": ..., "kind": "{kind.name}", ...}}'
         raise Misuse(f"not a {kind.name}, which starts with {opening}")
     version(document.get("format"), latest=2)
     header = record(document, "header", ["format", "kind", "declaration"], ["seed"])

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, ClassVar
 
+from backcheck.families import as_declared
 from backcheck.files.stored import Kind, read_rows
 from backcheck.impl.reading.documents import PathName
 from backcheck.impl.reading.misuse import Misuse, within
@@ -22,6 +23,7 @@ class Replay(ABC):
         self.path, self.rows = path, read_rows(path, self.kind)
 
     def makers(self, family: Family[Any, Any]) -> Iterator[Callable[[], Envelope]]:
+        self.rows = [(as_declared(family, case), answers) for case, answers in self.rows]
         for n, (case, _) in enumerate(self.rows, 1):
             if key := family.objection(case):
                 again = (

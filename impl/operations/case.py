@@ -12,7 +12,7 @@ from backcheck.impl.dtypes import FORMATS, Array, rounded
 from backcheck.impl.maths import FLOATS, Maths
 from backcheck.impl.operations.catalogue import BUILTINS, Builtin, go_together
 from backcheck.impl.operations.description import LEADING, MAX_AXES, Shape, solved
-from backcheck.impl.operations.settings import plain_setting
+from backcheck.impl.operations.settings import plain_setting, same
 from backcheck.impl.reading.arrays import read_array
 from backcheck.impl.reading.misuse import Misuse, brief, check_limit, one_of, record, version, whole
 from backcheck.impl.result import Result
@@ -104,6 +104,25 @@ class OperationCase:
             added_to=self.added_to and copied(self.added_to),
             directions=self.directions and copied(self.directions),
             buffers=copied(self.buffers),
+        )
+
+    def arranged(self, names: list[str], settings: Mapping[str, list[Any]]) -> "OperationCase":
+        """In the order of these inputs and settings, and with each setting as it is there."""
+        if self.inputs.keys() != set(names) or self.settings.keys() != settings.keys():
+            return self
+
+        def ordered(arrays: dict[str, Array]) -> dict[str, Array]:
+            return {name: arrays[name] for name in names if name in arrays}
+
+        def declared(key: str) -> Any:
+            value = self.settings[key]
+            return next((each for each in settings[key] if same(each, value)), value)
+
+        return replace(
+            self,
+            inputs=ordered(self.inputs),
+            settings={key: declared(key) for key in settings},
+            added_to=self.added_to and ordered(self.added_to),
         )
 
     def dtype_of(self, name: str) -> str:

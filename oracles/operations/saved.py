@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from backcheck.impl.dtypes import FORMATS
-from backcheck.impl.operations.case import OperationCase
+from backcheck.impl.operations.case import OperationCase, shape_of
 from backcheck.impl.reading.misuse import Misuse, brief, check_limit, one_of, record, whole
 from backcheck.oracles.operations.definitions import Definition, Form
 from backcheck.oracles.operations.envelope import OperationEnvelope, check_upstream
@@ -152,7 +152,7 @@ def _read(case: OperationCase) -> Tape:
             if (room := room - _size(op, param, args)) < 0:
                 raise Misuse(f"they are past the limit of {MAX_SAVED:,} entries")
             with written_at(
-                None if origin is None else origins[origin],
+                None if origin is None else origins[whole(origin, "line", 0)],
                 dtype and one_of(dtype, FORMATS, "dtype"),
             ):
                 step = constant(*param) if op == "constant" else apply(op, *args, param=param)
@@ -167,7 +167,8 @@ def _read(case: OperationCase) -> Tape:
 def _array(value: Any, kind: type) -> Any:
     if not isinstance(value, dict):
         return kind(value)
-    return np.array([kind(each) for each in value["data"]], kind).reshape(value["shape"])
+    shape = shape_of(value, "")
+    return np.array([kind(each) for each in value["data"]], kind).reshape(shape)
 
 
 def _checked(op: str, param: Any, args: list[Step]) -> Any:
@@ -178,7 +179,9 @@ def _checked(op: str, param: Any, args: list[Step]) -> Any:
     match op:
         case "constant":
             value = np.asarray(_array(param[0], float))
-            return value, param[1] and tuple(
+            if param[1] is None:
+                return value, None
+            return value, tuple(
                 np.broadcast_to(_array(param[1][k], float), value.shape) for k in (0, 1)
             )
         case "take":
