@@ -9,11 +9,14 @@ from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import backcheck
+from backcheck.cli import cli as command_line
 from backcheck.impl.dtypes import rounded
 from backcheck.properties.engine.trials import Examiner
 from backcheck.runners.function import ask
@@ -68,6 +71,29 @@ def misuse(*words):
     done = cli(*words)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1), done.stderr
     return done.stderr
+
+
+def command(*words):
+    """In this process, which is far quicker. Gives the exit code, and the text on one line."""
+    paths = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(TESTS)]))
+    runner = CliRunner(env={"PYTHONPATH": paths})
+    done = runner.invoke(command_line, list(map(str, words)), standalone_mode=False)
+    if isinstance(done.exception, backcheck.Misuse):
+        return Done(2, str(done.exception))
+    if done.exception:
+        raise done.exception
+    return Done(done.return_value, " ".join(done.output.split()))
+
+
+class Done(NamedTuple):
+    code: int
+    text: str
+
+
+def by_hand_target(name, *arguments, **keys):
+    lines = ["from candidates.kernels.by_hand import make", f"mine = make(*{arguments}, **{keys})"]
+    Path(name).write_text("\n".join(lines))
+    return name
 
 
 def report_of(call, *arguments, **keys):
