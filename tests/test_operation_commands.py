@@ -23,7 +23,7 @@ from backcheck.replay import suite
 from backcheck.runners import protocol
 from candidates import operation_program
 from candidates.kernels import by_hand
-from support import ENV, TESTS, by_hand_target, checked, command, needs
+from support import ENV, ROOT, TESTS, by_hand_target, checked, command, needs
 
 needs_c = needs(shutil.which("cc"), "a C compiler")
 STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
@@ -60,6 +60,15 @@ def test_each_operation_travels_over_the_protocol(operation):
     assert not protocol.is_reply(request, 1)
     assert judged(family, envelope, exchanged(family, envelope.case)).passed
     assert judged(family, envelope, exchanged(family, envelope.case, fault="assigns")).failed
+
+
+def test_the_manuals_exchange_is_right():
+    block = (ROOT / "docs/protocol.md").read_text("utf-8").split("```json")[2].split("```")[0]
+    declaration, request, reply = map(json.loads, block.split("\n\n"))
+    family = protocol.family(declaration)
+    case = backcheck.Case.from_dict({key: request[key] for key in request.keys() - {"id"}})
+    assert family.objection(case) is None
+    assert judged(family, family.envelope(case), protocol.answer(reply, case, family)).passed
 
 
 def test_a_program_that_assigns_where_it_should_add():
