@@ -175,7 +175,7 @@ def export(
     )
     options = _options(given)
 
-    rows = suites.rows(family, planned(family, options))
+    rows = suites.rows(family, planned(family, options), sums=as_header)
     if (first := next(rows, None)) is None:
         show(["INCONCLUSIVE  No case could tell a gradient from zero, so nothing was written."])
         return 3

@@ -337,3 +337,12 @@ def test_a_pass_is_short_and_gives_each_resolution():
     assert len(str(report).splitlines()) <= 4
     assert report.resolutions.keys() == {"x", "weight"}
     assert max(report.resolutions.values()) < 1e-5
+
+
+@pytest.mark.parametrize("wide, narrow", [("float64", "float32"), ("float32", "bfloat16")])
+def test_an_input_in_a_narrower_dtype(wide, narrow):
+    inputs = {"x": "... d", "weight": backcheck.real("d", dtype=narrow)}
+    assert faults(kernel(rms_norm, rms_norm, inputs=inputs, dtype=wide), 20) == []
+    assert fails(
+        kernel(lambda x, w: rms_norm(Slightly.apply(x), w), rms_norm, inputs=inputs, dtype=wide)
+    )

@@ -310,3 +310,26 @@ def test_init_c_says_how_to_build_and_the_list_has_everything():
     for each in BUILTINS.values():
         assert all(word in listed for word in (each.name, *each.settings))
         assert all(f"{name} [{kind.axes}]" in listed for name, kind in each.inputs.items())
+
+
+@needs_c
+def test_a_header_holds_the_shares_of_a_tie_to_the_whole():
+    right = by_hand.make("max_pool2d", adds=True)
+    rows = suite.rows(right.family, right.family.plan(0), sums=True)
+    row = next(row for row in rows if len(row[1][0]) == 3 and row[0].filled and row[0].entries < 99)
+    write_header("suite.h", [row], 0, 2)
+
+    def status(candidate):
+        dx = candidate(right.family.handed(row[0])).gradients["x"]
+        Path("test.c").write_text(
+            f'#include "suite.h"\ndouble dx[] = {{{str(dx.ravel().tolist())[1:-1]}}};\n'
+            "int main(void) { return backcheck_compare(backcheck_1.expected_gradients, dx) != 0;"
+            " }\n"
+        )
+        subprocess.run(["cc", *STRICT, "test.c", "-o", "test"], check=True)
+        return subprocess.run(["./test"], capture_output=True).returncode
+
+    assert (status(right), status(by_hand.make("max_pool2d", "every_tie_gets_all", adds=True))) == (
+        0,
+        1,
+    )

@@ -4,6 +4,8 @@ import subprocess
 import sys
 
 import pytest
+import torch
+import torch.nn.functional as F
 
 import backcheck
 from backcheck.impl.dtypes import FORMATS
@@ -83,3 +85,16 @@ def test_a_candidate_with_a_plain_version():
 
     assert checked_with(3).verdict == "pass"
     assert [each.mistake for each in checked_with(-3).failures] == ["sign_reversed"]
+
+
+def test_pytorchs_batch_norm_misreads_a_strided_weight():
+    trials = trials_of(builtin.make("batch_norm", contiguous=False), 0)
+    assert next(trial for trial in trials if trial.failed).case.layouts
+
+    def gradient(weight):
+        x = torch.tensor([[1.0, 2], [3, 5], [4, 4]], requires_grad=True)
+        F.batch_norm(x, None, None, weight, training=True)[0].sum().backward()
+        return x.grad
+
+    strided = torch.arange(1.0, 5)[::2]
+    assert not torch.allclose(gradient(strided), gradient(strided.contiguous()))

@@ -200,6 +200,8 @@ def test_the_manual_lists_every_name_and_its_links_lead_somewhere():
 
 
 def test_the_operations_equations_have_the_labels_of_their_steps():
-    labels = set(re.findall(r'step\("(\w+)"', (ROOT / "oracles/operations/forms.py").read_text("utf-8")))
+    labels = set(
+        re.findall(r'step\("(\w+)"', (ROOT / "oracles/operations/forms.py").read_text("utf-8"))
+    )
     page = "".join(blocks(ROOT / "docs/operation-equations.md", "text"))
     assert len(labels) > 25 and labels <= set(re.findall(r"^\w+", page, re.M))

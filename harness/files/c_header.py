@@ -15,10 +15,12 @@ from backcheck.impl.operations.case import OperationCase
 from backcheck.impl.reading.documents import PathName
 from backcheck.impl.reading.misuse import Misuse
 from backcheck.oracles.network.envelope import Part
-from backcheck.oracles.operations.parts import upstream_names
+from backcheck.oracles.operations import parts
+from backcheck.oracles.operations.envelope import groups_by_value
 from backcheck.oracles.rounding.envelope import Answer
 
 USUAL_BYTES = 960_000  # of the cases in a header for which no number of them is given
+_TIED = parts.Part(parts.TIED)
 
 
 def write_header(path: PathName, rows: Iterable[Row], seed: int | None, format: int) -> int:
@@ -99,15 +101,20 @@ class _Writer:
     def numbers(self, array: Array) -> str:
         return self.table("double", map(_number, np.ravel(array).astype(float).tolist()), 8)
 
-    def band(self, part: Any, name: str) -> str:
+    def band(self, part: Any, name: str, sums: str = "NULL, NULL") -> str:
         if part not in self.expected:
-            return _braced(_string(name), part.layer, 0, "NULL", "NULL")
+            return _braced(_string(name), part.layer, 0, "NULL, NULL", sums)
         expected = self.expected[part]
-        short = to_bits(
-            self.tolerance[part] * (1 + 2**-9), 9
-        )  # rounded up, to two hexadecimal digits
+        short = to_bits(self.tolerance[part] * (1 + 2**-9), 9)  # up, to two hexadecimal digits
         values = f"{np.size(expected)}, {self.numbers(expected)}, {self.numbers(short)}"
-        return _braced(_string(name), part.layer or 0, values)
+        return _braced(_string(name), part.layer or 0, values, sums)
+
+    def gradient(self, case: OperationCase, part: Any) -> str:
+        if _TIED not in self.expected:
+            return self.band(part, part.name)
+        sums = self.table("backcheck_band", [self.band(_TIED, _TIED.label)])
+        groups = self.table("int64_t", map(str, groups_by_value(case, [part.name])), 16)
+        return self.band(part, part.name, f"{sums}, {groups}")
 
     def network(self, case: Case) -> Iterator[str]:
         layers = [self.layer(k, layer) for k, layer in enumerate(case.layers, 1)]
@@ -137,14 +144,16 @@ class _Writer:
         return self.table("backcheck_array", [item(*each) for each in arrays.items()])
 
     def operation(self, case: OperationCase) -> Iterator[str]:
-        outputs = [self.band(part, part.label) for part in self.expected if not part.is_gradient]
+        outputs = [
+            self.band(part, part.label) for part in self.expected if part.field == parts.OUTPUT
+        ]
         names = [part.name for part in self.expected if part.is_gradient]
-        gradients = [self.band(part, part.name) for part in self.expected if part.is_gradient]
+        gradients = [self.gradient(case, part) for part in self.expected if part.is_gradient]
         yield f"{_string(case.operation)}, {_string(case.dtype)}"
         yield f"{len(case.inputs)}, {len(case.settings)}, {len(outputs)}, {len(gradients)}"
         yield self.arrays(case.inputs)
         yield self.table("backcheck_setting", (_setting(*each) for each in case.settings.items()))
-        yield self.arrays(dict(zip(upstream_names(len(case.upstreams)), case.upstreams)))
+        yield self.arrays(dict(zip(parts.upstream_names(len(case.upstreams)), case.upstreams)))
         yield self.arrays({name: case.added_to[name] for name in names} if case.added_to else {})
         yield f"{self.table('backcheck_band', outputs)}, {self.table('backcheck_band', gradients)}"
 

@@ -17,10 +17,11 @@ from backcheck.replay.base import Replay
 from backcheck.report import Finding
 
 
-def rows(family: Family[Any, Any], recipes: Iterable[Recipe]) -> Iterator[Row]:
-    """Only cases on which a gradient of zero would fail."""
+def rows(family: Family[Any, Any], recipes: Iterable[Recipe], sums: bool = False) -> Iterator[Row]:
+    """Only cases on which a gradient of zero would fail. A header also holds `sums` at ties."""
     for envelope in filter(None, map(family.build, recipes)):
         if parts := family.exported(envelope):
+            parts += envelope.sums() if sums else []
             bands = {part: envelope.as_returned(part) for part in parts}
             expected = {part: band.expected for part, band in bands.items()}
             yield envelope.case, [expected, {part: band.tolerance for part, band in bands.items()}]

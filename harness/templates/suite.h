@@ -11,11 +11,14 @@
 #include <stdio.h>
 #include <string.h>
 
-typedef struct {
+typedef struct backcheck_band {
     const char *name;
     int layer; /* from 1; 0 for any other part */
     size_t count;
     const double *expected, *tolerance;
+    /* Entries in a tie may share a gradient in any way, but entry i counts towards sum_of[i]. */
+    const struct backcheck_band *sums; /* or NULL */
+    const int64_t *sum_of;
 } backcheck_band;
 
 /* TYPES */
@@ -42,6 +45,19 @@ static inline size_t backcheck_entry(const backcheck_band *band, size_t i, int f
     return 1;
 }
 
+/* Of finite entries, given as doubles or else as floats. */
+static inline size_t backcheck_sums(const backcheck_band *band, const double *doubles,
+                                    const float *floats) {
+    size_t wrong = 0;
+    for (size_t k = 0; band->sums && k < band->sums->count; k++) {
+        double sum = 0;
+        for (size_t i = 0; i < band->count; i++)
+            if ((size_t)band->sum_of[i] == k) sum += doubles ? doubles[i] : (double)floats[i];
+        wrong = backcheck_entry(band->sums, k, 1, sum, wrong);
+    }
+    return wrong;
+}
+
 static inline size_t backcheck_compare(const backcheck_band *band, const double *got) {
     size_t wrong = 0;
     for (size_t i = 0; i < band->count; i++) {
@@ -50,7 +66,7 @@ static inline size_t backcheck_compare(const backcheck_band *band, const double 
         if ((bits >> 52 & 0x7ff) == 0x7ff) wrong = backcheck_entry(band, i, 0, 0, wrong);
         else wrong = backcheck_entry(band, i, 1, got[i], wrong);
     }
-    return wrong;
+    return wrong ? wrong : backcheck_sums(band, got, NULL);
 }
 
 static inline size_t backcheck_compare_float(const backcheck_band *band, const float *got) {
@@ -61,7 +77,7 @@ static inline size_t backcheck_compare_float(const backcheck_band *band, const f
         if ((bits >> 23 & 0xff) == 0xff) wrong = backcheck_entry(band, i, 0, 0, wrong);
         else wrong = backcheck_entry(band, i, 1, got[i], wrong);
     }
-    return wrong;
+    return wrong ? wrong : backcheck_sums(band, NULL, got);
 }
 
 /* CASES */

@@ -161,9 +161,11 @@ class OperationEnvelope(Envelope):
             size = abs(before) + abs(value)
             terms = sum(each.size for each in self.case.upstreams)
             variance = variance + (noise.u2 + noise.sum_u2 * terms) * size * size
-        return Band(
-            value, np.asarray(Uncertain(noise, value, variance, slack).stored(size).tolerance())
-        )
+        tolerance = Uncertain(noise, value, variance, slack).stored(size).tolerance()
+        if part.name in self.case.dtypes:  # its gradient comes in that dtype
+            own = FORMATS[self.case.dtypes[part.name]]
+            tolerance = tolerance + own.u * abs(value if size is None else size) + own.tiny
+        return Band(value, np.asarray(tolerance))
 
     @property
     def _upstream(self) -> dict[str, Array]:
@@ -176,6 +178,8 @@ class OperationEnvelope(Envelope):
 
     def as_returned(self, part: Part) -> Band:
         band, before = self.band(part), self._buffer(part)
+        if part.field == TIED and self.case.added_to:
+            before = self._by_value([self.case.added_to[name] for name in self.wanted])
         return band if before is None else Band(band.expected + before, band.tolerance)
 
     def as_judged(self, part: Part, block: Any, returned: Array) -> Array:
@@ -187,13 +191,14 @@ class OperationEnvelope(Envelope):
 
     def completed(self, answer: Answer) -> Answer:
         parts = [Part(GRADIENT, name) for name in self.wanted]
-        if not (
-            self.settled and self.on_kink and self.has_ties and all(p in answer for p in parts)
-        ):
+        if not (self.has_ties and all(p in answer for p in parts)):
             return answer
         return answer | {
             Part(TIED): self._by_value([self.as_judged(p, ..., answer[p]) for p in parts])
         }
+
+    def sums(self) -> list[Part]:
+        return [Part(TIED)] if len(self.wanted) == 1 and self.has_ties else []
 
     def tied_inputs(self, answer: Answer) -> list[str]:
         """Those with entries in a tie whose shares do not make up the whole."""
@@ -209,14 +214,11 @@ class OperationEnvelope(Envelope):
 
     @cached_property
     def _groups(self) -> Array:
-        numbers = np.concatenate(
-            [self.case.inputs[name] for name in self.wanted], None, dtype=float
-        )
-        return np.unique_inverse(numbers).inverse_indices
+        return groups_by_value(self.case, self.wanted)
 
     @property
     def has_ties(self) -> bool:
-        return bool(self._groups.max() + 1 < len(self._groups))
+        return self.settled and self.on_kink and bool(self._groups.max() + 1 < len(self._groups))
 
     def _by_value(self, arrays: list[Array]) -> Array:
         return np.bincount(self._groups, np.concatenate(arrays, None, dtype=float))
@@ -237,6 +239,12 @@ class OperationEnvelope(Envelope):
         fixed = np.ptp(sums, axis=0) <= 16 * summing
         rounding += summing + 4 * SPREADS * self.precision.u * free
         return Band(sums[0], np.where(fixed, rounding, 2 * free))
+
+
+def groups_by_value(case: OperationCase, names: Sequence[str]) -> Array:
+    """A number for each entry of these inputs, which equal entries share."""
+    numbers = np.concatenate([case.inputs[name] for name in names], None, dtype=float)
+    return np.unique_inverse(numbers).inverse_indices
 
 
 def check_upstream(case: OperationCase, tape: Tape) -> None:

@@ -40,6 +40,10 @@ class Envelope(ABC):
         """Indices that together cover the part."""
         return iter([...])
 
+    def sums(self) -> list[Any]:
+        """The parts that are sums over some entries of the only gradient."""
+        return []
+
     def completed(self, answer: Answer) -> Answer:
         """With any further parts that are worked out from the candidate's own."""
         return answer

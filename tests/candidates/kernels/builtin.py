@@ -9,9 +9,7 @@ import backcheck
 
 
 def batch_norm(x, mean, variance, weight, bias, eps):
-    """PyTorch's backward pass reads these vectors as if they were contiguous."""
-    vectors = [v if v is None else v.contiguous() for v in (mean, variance, weight, bias)]
-    return F.batch_norm(x, *vectors, training=mean is None, eps=eps)
+    return F.batch_norm(x, mean, variance, weight, bias, training=mean is None, eps=eps)
 
 
 def attention(q, k, v, mask, bias, scale, causal, window, softcap):
@@ -143,10 +141,13 @@ OWN = {
 
 # On a CPU these really keep some sums in 16 bits.
 NARROW_SUMS = {"layer_norm", "embedding", "conv2d", "attention, fused"}
+# And the backward pass of these is really wrong on some tensors that are not contiguous.
+CONTIGUOUS = {"batch_norm", "batch_norm, evaluating"}
 
 
 def make(name, dtype="float64", **keys):
     operation, function, declared = OWN[name]
     if name in NARROW_SUMS and dtype.endswith("16"):
         keys = {"accumulate": dtype} | keys
+    keys = {"contiguous": name in CONTIGUOUS} | keys
     return backcheck.kernel(function, operation, framework="torch", dtype=dtype, **declared | keys)
