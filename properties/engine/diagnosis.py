@@ -36,6 +36,10 @@ class Diagnosis(ABC, Generic[D, E]):
     def revisit(self, faults: Sequence[Fault]) -> None:
         """Look at the faults again, now that all are known."""
 
+    def reconsidered(self, faults: list[Fault]) -> list[Fault]:
+        """With one fault in place of those that a slip of the adapter explains."""
+        return faults
+
     def refined_kind(self, kind: str, new: list[str], before: Trial[E], after: Trial[E]) -> str:
         """The kind of symptom to go on shrinking for, which a smaller case may tell better."""
         return kind

@@ -100,6 +100,7 @@ class Search:
         if self.stopped:
             return distinct(self.diagnosed)
         self.diagnosis.revisit(self.diagnosed)
+        self.diagnosed = self.diagnosis.reconsidered(self.diagnosed)
         return Adviser(self.examiner, seed, extreme).advised(distinct(self.diagnosed))
 
     def features(self, reported: list[Fault]) -> dict[str, str]:
