@@ -12,7 +12,16 @@ COMMAND = "$ "  # starts a line that is never broken, so that it can be pasted
 
 _ASCII = str.maketrans(
     {"δ": "delta", "Σ": "sum", "∂": "d", "′": "'", "·": "*", "−": "-", "±": "+-", "α": "alpha"}
-    | {"≤": "<=", "²": "^2", "½": "1/2", "←": "<-", "√": "sqrt", "σ": "sigmoid", "λ": "lambda"}
+    | {
+        "×": "x",
+        "≤": "<=",
+        "²": "^2",
+        "½": "1/2",
+        "←": "<-",
+        "√": "sqrt",
+        "σ": "sigmoid",
+        "λ": "lambda",
+    }
 )
 
 
