@@ -1,6 +1,6 @@
 """The Python interface."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,7 +8,8 @@ from backcheck import pytest_plugin, repeat
 from backcheck.candidates import Candidate, marked
 from backcheck.families import users_definition, with_definition
 from backcheck.impl.reading.documents import PathName
-from backcheck.impl.reading.misuse import flag, one_of
+from backcheck.impl.reading.misuse import Misuse, brief, flag, one_of
+from backcheck.impl.words import listed
 from backcheck.printable import Failure, Report
 from backcheck.run import Options, run
 from backcheck.runners.function import Timed, ask
@@ -19,6 +20,7 @@ class Feature(str):
     """The name of an activation or a loss, to be checked apart from those known to be faulty."""
 
     avoid: frozenset[str] = frozenset()
+    known: frozenset[str] = frozenset()  # the equations or mistakes of its own known faults
 
 
 def check(
@@ -57,15 +59,31 @@ def check(
         name, options.seed, keys
     )
     if report.verdict != "pass":
+        if isinstance(only, Feature) and only.known and not _is_known(report, only.known):
+            # No `Failure`, which is what its test expects.
+            raise AssertionError(f"not the known fault ({listed(sorted(only.known))})\n\n{report}")
         raise Failure(report)
     return report
 
 
-def features(candidate: Candidate, xfail: Collection[str] = ()) -> list[Any]:
+def _is_known(report: Report, known: frozenset[str]) -> bool:
+    faults = [{each.equation, each.mistake} for each in report.failures]
+    return bool(faults) and all(known & fault for fault in faults)
+
+
+def _pinned(value: Any, name: str) -> frozenset[str]:
+    pins = [value] if isinstance(value, str) else [] if value is None else value
+    if not isinstance(pins, list | tuple | set) or not all(isinstance(pin, str) for pin in pins):
+        raise Misuse(f"xfail.{name}: expected equations or mistakes, got {brief(value)}")
+    return frozenset(pins)
+
+
+def features(candidate: Candidate, xfail: Collection[str] | Mapping[str, Any] = ()) -> list[Any]:
     """pytest parameters for `check(candidate, only=...)`: one for each activation and loss,
     or for each of an operation's gradients.
 
-    Those in `xfail` are known to be faulty, and their tests fail once they pass.
+    Those in `xfail` are known to be faulty, and their tests fail once they pass. A mapping
+    pins each to the `equation` or `mistake` of its fault, or to a list, and any other then fails.
     """
     import pytest
 
@@ -77,6 +95,8 @@ def features(candidate: Candidate, xfail: Collection[str] = ()) -> list[Any]:
     known = pytest.mark.xfail(strict=True, raises=Failure, reason="a known fault")
     for feature in map(Feature, names):
         feature.avoid = faulty
+        if isinstance(xfail, Mapping):
+            feature.known = _pinned(xfail.get(feature), feature)
         parameters.append(
             pytest.param(feature, id=str(feature), marks=[known] if feature in faulty else [])
         )

@@ -229,3 +229,29 @@ def test_a_function_that_was_always_declined_in_one_place_does_not_pass():
     report = checked(redeclared(RIGHT, no_hidden_relu))
     assert report.features["relu"] == "not judged" and report.features["tanh"] == "pass"
     assert "relu in a hidden layer" in report.not_covered
+
+
+@pytest.mark.parametrize(
+    "pin, crashes, expected",
+    [
+        ("huber_no_abs", False, True),
+        ("output_delta", False, True),
+        ("sign_reversed", False, False),
+        ("huber_no_abs", True, False),
+        (["huber_no_abs", "crash"], True, True),
+        (None, True, True),
+    ],
+)
+def test_an_expected_failure_can_be_pinned_to_its_fault(pin, crashes, expected):
+    inner = faulty.make("huber_no_abs", activations=["identity"], losses=["huber"], width=[1, 4])
+
+    def mine(case):
+        assert not (crashes and len(case.x) > 2)
+        return inner(case)
+
+    mine = redeclared(inner, mine)
+    [*_, huber] = backcheck.features(mine, xfail={"huber": pin})
+    with pytest.raises(AssertionError) as caught:
+        backcheck.check(mine, only=huber.values[0], cases=12, seed=0, corpus=None)
+    assert isinstance(caught.value, huber.marks[0].kwargs["raises"]) == expected
+    assert "huber_no_abs" in str(caught.value)
