@@ -25,7 +25,7 @@ class Broken(Exception):
         super().__init__(equation, what, log, part)
         self.equation, self.what, self.log, self.part = equation, what, log, part
         self.fatal = False  # the candidate's process must be started again
-        self.turned: Answer | None = None  # the answer, if only its weights' layout was wrong
+        self.arrays: Answer | None = None  # the answer, if only some of its shapes were wrong
 
 
 def checked_result(result: Any) -> Result:

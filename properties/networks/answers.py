@@ -1,5 +1,6 @@
 """Reading a network's result into plain arrays of the right shapes."""
 
+from collections.abc import Container
 from typing import Any
 
 from backcheck.impl.dtypes import Array
@@ -32,11 +33,16 @@ def read_shaped(expected: dict[Part, tuple[int, ...]], result: Any, bias: bool) 
     for part, array in answer.items():
         if array.shape != expected[part]:
             broken = wrong_shape(part, array.shape, expected[part])
-            turned = {each: a.T if each.field == "weights" else a for each, a in answer.items()}
-            if all(a.shape == expected[each] for each, a in turned.items()):
-                broken.turned = turned
+            broken.arrays = answer
             raise broken
     return answer
+
+
+def turned(arrays: Answer, fields: Container[str], case: Case) -> Answer:
+    """With those fields transposed. Empty unless every part then has its shape."""
+    answer = {part: a.T if part.field in fields else a for part, a in arrays.items()}
+    expected = shapes(case)
+    return answer if all(a.shape == expected[part] for part, a in answer.items()) else {}
 
 
 def as_result(answer: dict[Part, Any]) -> Result:

@@ -15,6 +15,7 @@ from backcheck.properties.engine.faults import Name
 from backcheck.properties.engine.state import twin
 from backcheck.properties.engine.trials import is_right, judged
 from backcheck.properties.networks.aliases import NetworkExaminer, NetworkTrial
+from backcheck.properties.networks.answers import turned
 from backcheck.properties.networks.diagnosis.evidence import NetworkEvidence
 from backcheck.properties.networks.diagnosis.mistakes import MISTAKES, NOT_CLEARED, SPECIFIC
 
@@ -79,8 +80,8 @@ def transposed(trial: NetworkTrial) -> list[Name]:
     """For a wrong shape: whether the gradients are right, but the other way round."""
 
     def explains(trial: NetworkTrial) -> bool:
-        turned = trial.broken and trial.broken.turned
-        return bool(turned and is_right(trial.envelope, turned))
+        arrays = trial.broken and trial.broken.arrays
+        return bool(arrays and is_right(trial.envelope, turned(arrays, ["weights"], trial.case)))
 
     return [Name("weight_gradient_transposed", explains)] if explains(trial) else []
 
