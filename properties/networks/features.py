@@ -59,7 +59,7 @@ def verdicts(
 
 def _places(fault: NetworkFault) -> set[str]:
     """Where a function could be at fault. The identity has no code of its own to be wrong."""
-    if fault.digits or fault.mistake == LOWER_PRECISION:
+    if fault.slip or fault.digits or fault.mistake == LOWER_PRECISION:
         return set()
     places = _PLACES.get(fault.equation, set())
     if fault.needs_depth and fault.equation in ("crash", "non_finite", "range", "forward"):
@@ -70,7 +70,7 @@ def _places(fault: NetworkFault) -> set[str]:
 
 def _blamed(fault: NetworkFault) -> set[str]:
     """The functions that the fault needs, or else those in the equation that broke."""
-    if fault.mistake == LOWER_PRECISION or fault.narrow_sums:
+    if fault.slip or fault.mistake == LOWER_PRECISION or fault.narrow_sums:
         return set()
     held = {role.name for role in roles_of(fault.trial.case) if role.place in _places(fault)}
     names = set(fault.needs.names or (held & fault.suspects if fault.needs_size else held))

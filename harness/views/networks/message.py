@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from backcheck.impl.words import count, listed
 from backcheck.oracles.network.envelope import Part
+from backcheck.properties.networks.diagnosis.fault import NetworkFault, Slip
 from backcheck.properties.networks.diagnosis.mistakes import DESCRIBED
 from backcheck.views.message import Message, spelt_out
+from backcheck.views.networks.symbols import legend
 from backcheck.views.text import exact, table
 
 FORMULAS = {
@@ -21,12 +23,16 @@ FORMULAS = {
     "delta": "δ[k,j] = f′(q[k,j]) · ∂l/∂r[k,j]",
     "softmax": "δ[k,j] = Σ_m ∂l/∂r[k,m] · ∂r[k,m]/∂q[k,j]",
 }
+WITHOUT_LOSS = (
+    "Without the loss, a convention and a bug cannot be told apart: if you meant what is"
+    " declared, changing it would let a real bug pass. Return the loss too."
+)
 _OPENINGS = {
     "loss": "The loss value is wrong.",
     "output_delta": "The output delta is wrong.",
     "hidden_delta": "The hidden delta is wrong.",
-    "weight_gradient": "The weight gradient does not follow from δ.",
-    "bias_gradient": "The bias gradient is not δ.",
+    "weight_gradient": "The weight gradient does not follow from the delta.",
+    "bias_gradient": "The bias gradient is not the delta.",
     "input_gradient": "The gradient of the input is wrong.",
     "batch": "Each sample alone is right, but not the batch.",
     "penalty": "The gradients are right only when l2 is 0.",
@@ -41,6 +47,17 @@ _FIELDS = {
 
 class NetworkMessage(Message):
     openings = _OPENINGS
+    fault: NetworkFault
+
+    def opening(self) -> Iterator[str]:
+        if slip := self.fault.slip:
+            yield "Your code follows other conventions than its adapter and declaration say."
+            yield from table([[f"{n}.", change] for n, change in enumerate(slip.changes, 1)])
+            yield _trial_run(slip)
+            if slip.needs_loss:
+                yield WITHOUT_LOSS
+            yield ""
+        yield from super().opening()
 
     def shown_part(self) -> Part:
         wrong: list[Part] = self.trial.wrong
@@ -48,17 +65,22 @@ class NetworkMessage(Message):
         parts = of_field or wrong
         return next((part for part in parts if part.layer in (self.fault.layer, None)), parts[0])
 
+    def what_is_wrong(self) -> str:
+        return (
+            "As things stand, the numbers differ." if self.fault.slip else super().what_is_wrong()
+        )
+
     def mistake(self) -> Iterator[str]:
         if not self.fault.names:
-            if self.fault.equation in FORMULAS:
-                yield from table([["expected", FORMULAS[self.fault.equation]]])
+            if self.fault.equation in FORMULAS and not self.fault.slip:
+                yield from _formulas(expected=FORMULAS[self.fault.equation])
             return
         name = self.fault.names[0]
         mistake = DESCRIBED[name.id]
         words = ", ".join(filter(None, [mistake.words, name.detail]))
         yield f"Your results equal backpropagation {words} ({mistake.id})."
         if mistake.yours:
-            yield from table([["expected", FORMULAS[mistake.equation]], ["yours", mistake.yours]])
+            yield from _formulas(expected=FORMULAS[mistake.equation], yours=mistake.yours)
 
     def footnotes(self) -> Iterator[str]:
         if self.shown_part().layer and self.case.learning_rate:
@@ -78,6 +100,17 @@ class NetworkMessage(Message):
             rows.append(["with", ", ".join(given)])
         return rows
 
+    def advice(self) -> Iterator[str]:
+        if self.fault.slip:
+            return
+        yield from super().advice()
+        convention = self.fault.convention
+        if convention and convention.loss is None and not convention.change.startswith("returns"):
+            yield WITHOUT_LOSS
+
+    def closing(self) -> Iterator[str]:
+        return iter([]) if self.fault.slip else super().closing()
+
     def own_advice(self) -> Iterator[str]:
         fault, trial = self.fault, self.trial
         gradients_right = bool(trial.answer) and not any(part.layer for part in trial.wrong)
@@ -92,7 +125,7 @@ class NetworkMessage(Message):
             )
         elif fault.equation == "loss" and gradients_right:
             yield "Your gradients are right, so your loss value contradicts them: this is a bug."
-        elif fault.mistake == "constant_factor" and loss_right:
+        elif fault.mistake in ("constant_factor", "l2_factor") and loss_right:
             yield "Your loss value is right, so your gradients contradict it: this is a bug."
         if fault.mistake == "weight_gradient_transposed":
             yield (
@@ -116,6 +149,23 @@ class NetworkMessage(Message):
             yield f"Right on this case: {listed(things)}."
         if fault.equation.endswith("_delta") and not fault.names:
             if Part("biases", 1) not in trial.answer:
-                yield "Without biases, a wrong δ and a wrong weight gradient can look alike."
+                yield "Without biases, a wrong delta and a wrong weight gradient can look alike."
             if len(self.case.x) > 1:
                 yield "In a batch, the equation can only be told from which arrays are wrong."
+
+
+def _formulas(**rows: str) -> list[str]:
+    where = legend(" ".join(rows.values()))
+    return table([*rows.items(), *([("where", where)] if where else [])])
+
+
+def _trial_run(slip: Slip) -> str:
+    changed = "With these changes" if len(slip.changes) > 1 else "With that change"
+    if slip.gross:
+        return f"{changed} something else is still wrong, which the next run will show."
+    if slip.failed:
+        return (
+            f"{changed} the results are right, but for their last digits or on very large or small"
+            " values, which the next run will show."
+        )
+    return f"{changed}, {count(slip.passed, 'case')} of a trial run passed, and none failed."

@@ -13,6 +13,7 @@ from backcheck.impl.words import number
 from backcheck.oracles.network.envelope import NetworkEnvelope, Part
 from backcheck.oracles.rounding.envelope import Answer
 from backcheck.properties.engine.compare import excess
+from backcheck.views.networks.symbols import legend
 from backcheck.views.text import exact, table
 
 MAX_WORKED = 300  # parameters times samples. A larger case is summarised.
@@ -73,7 +74,8 @@ def worked(
     ratios = {part: excess(got, envelope.whole(part)) for part, got in mine.items()}
     lines, heading = [f"{case.summary}, {case.dtype}"], None
     if case.work > MAX_WORKED and not full:
-        return [*lines, "", *_summary(envelope, ratios, oracles or {})]
+        return [*lines, f"Here {legend('r δ')}.", "", *_summary(envelope, ratios, oracles or {})]
+    lines.append(f"Here {legend('r δ', **symbol.names)}.")
     for equation, text, part, place in _Working(case, symbol).lines():
         if equation != heading:
             heading, step = equation, symbol.steps.get(equation.split(",")[0])

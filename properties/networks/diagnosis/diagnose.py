@@ -25,6 +25,7 @@ from backcheck.properties.networks.diagnosis.locate import symptoms
 from backcheck.properties.networks.diagnosis.mistakes import MISTAKES
 from backcheck.properties.networks.diagnosis.needs import Experiments, find_needs
 from backcheck.properties.networks.diagnosis.shrink import NetworkShrinker
+from backcheck.properties.networks.diagnosis.slips import with_slip
 
 SMALL = 2000  # parameters times samples, up to which the loops confirm a failure
 
@@ -84,6 +85,9 @@ class NetworkDiagnosis(Diagnosis[Declaration, NetworkEnvelope]):
                 evidence = NetworkEvidence(fault.trial, fault.equation, self.examiner, avoid)
                 if names := naming.names(evidence):
                     fault.names, fault.remarks, fault.narrow_sums = names, [], False
+
+    def reconsidered(self, faults: list[Any]) -> list[Any]:
+        return with_slip(faults, self.examiner)
 
 
 def _where_others_show(fault: NetworkFault, faults: Sequence[NetworkFault]) -> Avoid:
