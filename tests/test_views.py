@@ -11,8 +11,22 @@ import numpy as np
 import pytest
 
 import backcheck
+from backcheck.properties.networks.diagnosis.mistakes import DESCRIBED
+from backcheck.views.networks.message import FORMULAS
+from backcheck.views.networks.symbols import legend
 from candidates import faulty
-from support import BACKCHECK, CASE, ENV, EXAMPLES, TESTS, checked, cli, needs, redeclared
+from support import (
+    BACKCHECK,
+    CASE,
+    ENV,
+    EXAMPLES,
+    TESTS,
+    checked,
+    cli,
+    needs,
+    redeclared,
+    report_of,
+)
 
 HOSTILE = "</pre><script>document.title='ran'</script><img src=x onerror=alert(1)>\x1b[2J\x00"
 WRONG = """
@@ -60,6 +74,8 @@ def test_golden(name, words, encoding):
 
 def test_golden_pass():
     text = cli("check", "right.py", "--seed", 1).stdout
+    assert len(text.splitlines()) <= 4
+    text += "\n" + cli("check", "right.py", "--seed", 1, "--verbose").stdout
     assert_golden("pass", re.sub(r"\d\.\de-1\d", "#.#e-1#", text))  # these follow NumPy's streams
 
 
@@ -114,7 +130,8 @@ def test_a_candidates_text_stays_text():
 def test_the_page_in_a_browser(tmp_path):
     from backcheck.views.page import fragment
 
-    page = fragment(hostile_report(), whole_page=True)
+    report = hostile_report()
+    page = fragment(report, whole_page=True)
     assert not re.search(r"""<[^>]*(src|href)=|url\(""", page)
     # Without the page's own policy, so that only its escaping stands between the text and a script.
     Path("page.html").write_text(re.sub(r"<meta http-equiv[^>]*>", "", page), "utf-8")
@@ -128,7 +145,10 @@ def test_the_page_in_a_browser(tmp_path):
     command = ["chromium", *flags, "--dump-dom", (tmp_path / "page.html").as_uri()]
     dom = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120).stdout
     assert "<title>backcheck: fail</title>" in dom and "<script" not in dom and "<img" not in dom
-    assert dom.count('<line class="wrong"') == 1 and dom.count('<td class="heat4"') == 2
+    assert dom.count('<line class="wrong"') == 1
+    [named] = [failure for failure in report.failures if failure.mistake]
+    assert named.unshrunk.case.summary in dom
+    assert dom.count('<td class="heat4"') > named.case.parameters  # the map is of that larger case
     assert "missing_sum" in dom and "∂l/∂w[1,1,1]" in dom
 
 
@@ -138,3 +158,15 @@ def test_colour_on_a_terminal(no_color, coloured):
     command = [*BACKCHECK, "check", "right.py", "--cases", "20"]
     subprocess.run(command, stdout=theirs, env=ENV | {"NO_COLOR": no_color}, check=True)
     assert (b"\x1b[" in os.read(ours, 100)) == coloured
+
+
+def test_an_exact_zero_has_no_tolerance_to_show():
+    case = backcheck.Case([backcheck.Layer([[1, 1]], [0], "identity")], "huber", [[1, 0]], [[0.5]])
+    text = str(report_of(backcheck.verify, case, backcheck.Result([[[0.5, 1]]], [[0.5]])))
+    assert re.search(r"dW\[1\]\[1,2\] +1 +0 +exact", text)
+
+
+def test_each_symbol_of_a_formula_is_defined():
+    for formula in [*FORMULAS.values(), *(each.yours for each in DESCRIBED.values())]:
+        shown = {symbol for symbol in "qrδ" if re.search(rf"\b{symbol}\b", formula)}
+        assert shown <= set(re.findall(r"(\w) (?:is|=)", legend(formula))), formula
