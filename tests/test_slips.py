@@ -37,7 +37,8 @@ def rows(forgot=(), bug=None, **keys):
         if "any depth" in forgot:
             _, _ = W
         reg = case.l2 if "half" in forgot else case.l2 / 2
-        dW, db, loss, P = row_network(W, b, case.x, case.y.argmax(axis=1), reg, bug)
+        labels = case.y if "argmax" in forgot else case.y.argmax(axis=1)
+        dW, db, loss, P = row_network(W, b, case.x, labels, reg, bug)
         dW = dW if "out" in forgot else [each.T for each in dW]
         return backcheck.Result(dW, db, **{} if "loss" in forgot else {"loss": loss, "outputs": P})
 
@@ -65,6 +66,7 @@ def column_network(W, b, X, Y, lambd):
 def columns(forgot=(), **keys):
     def adapter(case):
         W, b = zip(*((layer.weights, layer.biases[:, None]) for layer in case.layers))
+        b = [layer.biases for layer in case.layers] if "column" in forgot else b
         X, Y = (case.x, case.y) if "in" in forgot else (case.x.T, case.y.T)
         dW, db, cost, AL = column_network(W, b, X, Y, case.l2 * (1 if "m" in forgot else len(X.T)))
         more = {"loss": cost, "outputs": AL if "out" in forgot else AL.T}
@@ -79,14 +81,15 @@ AS_LIST = {"activations": ["relu", "sigmoid"], "losses": ["binary_cross_entropy"
 AS_MAPPING = 'activations=["relu"] and losses={"binary_cross_entropy": ["sigmoid"]}'
 IN, OUT, MEAN, LABELS = "layer.weights.T", "dW.T", 'reduction="mean"', 'targets="one_hot"'
 REG, LAMBDA, DEPTH = "reg = case.l2 / 2", "λ = case.l2 * len(case.x).", "depth=[2, 2]"
-CHANGES = {IN, OUT, MEAN, LABELS, REG, LAMBDA, DEPTH, AS_MAPPING, "case.x.T", WITHOUT_LOSS}
+CHANGES = {IN, OUT, MEAN, LABELS, REG, LAMBDA, DEPTH, AS_MAPPING, WITHOUT_LOSS}
+CHANGES |= {"case.x.T", "[:, None]", "argmax(axis=1)."}
 SLIPS = {
     "weights in": (rows(["in"]), {IN}),
     "weights out": (rows(["out"]), {OUT}),
     "weights both ways": (rows(["in", "out"]), {IN, OUT}),
     "never square": (rows(["in", "out", "loss"], sizes=[4, 7, 3]), {IN, OUT}),
     "always square": (rows(["in", "out"], sizes=[3, 3, 3]), {IN, OUT}),
-    "columns": (columns(["in", "out"]), {"case.x.T"}),
+    "columns": (columns(["in", "out", "column"]), {"case.x.T", "[:, None]"}),
     "list and mean": (columns(**AS_LIST, reduction="sum"), {AS_MAPPING, MEAN}),
     "list and mean, no loss": (
         columns(["loss"], **AS_LIST, reduction="sum"),
@@ -94,12 +97,11 @@ SLIPS = {
     ),
     "mean, no loss": (rows(["loss"], reduction="sum"), {MEAN, WITHOUT_LOSS}),
     "labels": (rows(targets="dense"), {LABELS}),
-    "reg": (rows(["half"]), {REG}),
     "reg, no loss": (rows(["half", "loss"]), {REG, WITHOUT_LOSS}),
     "lambda": (columns(["m"]), {LAMBDA}),
     "all at once": (
-        rows(["in", "out", "half", "any depth"], targets="dense", reduction="sum"),
-        {IN, OUT, MEAN, LABELS, REG, DEPTH},
+        rows(["in", "out", "half", "any depth", "argmax"], targets="dense", reduction="sum"),
+        {IN, OUT, MEAN, LABELS, REG, DEPTH, "argmax(axis=1)."},
     ),
 }
 

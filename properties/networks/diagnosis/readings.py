@@ -55,7 +55,7 @@ Readings = tuple[Reading, ...]
 
 
 def layout(inward: frozenset[str], outward: frozenset[str]) -> Iterator[Reading]:
-    """From the fields that must be transposed on their way to the code, and on their way back."""
+    """From the fields that must be laid out anew on their way to the code, and back."""
     weights = [
         ("weights" in inward, "pass layer.weights.T"),
         ("weights" in outward, "return weights=[dW.T for dW in ...]"),
@@ -75,6 +75,10 @@ def layout(inward: frozenset[str], outward: frozenset[str]) -> Iterator[Reading]
     ]
     if fixes := [fix for needed, fix in data if needed]:
         yield Reading("has one column a sample, where a case has one row", listed(fixes))
+    if "biases" in inward:
+        yield Reading("keeps biases as columns", "pass layer.biases[:, None]")
+    if "labels" in inward:
+        yield Reading("takes one whole number a sample as its class", "pass case.y.argmax(axis=1)")
 
 
 def of_depth(low: int, high: int | None) -> Reading:

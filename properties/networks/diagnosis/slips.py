@@ -15,7 +15,7 @@ import numpy as np
 
 from backcheck.impl.network.case import Case
 from backcheck.impl.reading.misuse import Misuse
-from backcheck.oracles.network.envelope import FIELDS, NetworkEnvelope, Part
+from backcheck.oracles.network.envelope import FIELDS, NetworkEnvelope, Part, shapes
 from backcheck.oracles.rounding.envelope import Answer
 from backcheck.properties.engine.answers import Broken, Unsupported
 from backcheck.properties.engine.digits import is_slight
@@ -51,7 +51,7 @@ def _subsets(*names: str) -> list[frozenset[str]]:
 class Account(NamedTuple):
     """What the code makes of a case."""
 
-    inward: frozenset[str]  # the fields of the case that it wants transposed
+    inward: frozenset[str]  # the arrays of the case that it wants laid out otherwise
     outward: frozenset[str]  # those of its result that come back transposed
     network: Readings = ()  # of the depth and the activations
     objective: Readings = ()  # of the loss, the targets and the penalty
@@ -133,9 +133,11 @@ class _Inquiry:
     def _starts(self) -> Iterator[tuple[Account, list[Case]]]:
         """Each layout and range of depths in which the code runs, with the cases that it runs."""
         runs_as_is = all(self.arrays(frozenset(), case) for case in self.cases)
-        for inward in _subsets("weights", "x"):
+        for inward in _subsets("weights", "x", "biases", "labels"):
             # Native code may overrun arrays whose shapes disagree. Code that raises has checks.
             if runs_as_is and not all(_stays_valid(case, inward) for case in self.cases):
+                continue
+            if not any(self.arrays(inward, case) for case in self.cases[:3]):  # one of each depth
                 continue
             ran = [case for case in self.cases if self.arrays(inward, case)]
             if (depth := _depth(ran, self.cases)) is None:
@@ -201,17 +203,13 @@ class _Inquiry:
             return {}
 
     def _asked(self, inward: frozenset[str], case: Case) -> Answer:
-        handed = case.copy()
-        if "x" in inward:
-            handed.x, handed.y = case.x.T.copy(), case.y.T.copy()
-        for layer in handed.layers if "weights" in inward else []:
-            layer.weights = layer.weights.T.copy()
         try:
-            return self.examiner.ask(handed)
+            arrays = self.examiner.ask(_laid_out(case, inward))
         except Broken as broken:
             if broken.arrays is None:
                 raise
-            return broken.arrays
+            arrays = broken.arrays
+        return {p: a.ravel() if p.field == "biases" else a for p, a in arrays.items()}
 
     def _mended(self, account: Account, case: Case) -> Answer:
         """What the candidate would answer through a mended adapter."""
@@ -268,9 +266,24 @@ def _cases(declaration: Declaration) -> Iterator[Case]:
             yield envelope.case
 
 
+def _laid_out(case: Case, inward: frozenset[str]) -> Case:
+    """With its arrays as the code wants them, which may be no valid case."""
+    handed = case.copy()
+    if "x" in inward:
+        handed.x, handed.y = case.x.T.copy(), case.y.T.copy()
+    if "labels" in inward:
+        handed.y = case.y.argmax(axis=1)
+    for layer in handed.layers:
+        if "weights" in inward:
+            layer.weights = layer.weights.T.copy()
+        if "biases" in inward:
+            layer.biases = layer.biases[:, None]
+    return handed
+
+
 def _stays_valid(case: Case, inward: frozenset[str]) -> bool:
-    arrays = [layer.weights for layer in case.layers if "weights" in inward]
-    return all(len(a) == len(a.T) for a in arrays + ([case.x, case.y] if "x" in inward else []))
+    handed = _laid_out(case, inward)
+    return handed.x.shape == case.x.shape and shapes(handed) == shapes(case)
 
 
 def _depth(ran: list[Case], cases: list[Case]) -> Readings | None:
