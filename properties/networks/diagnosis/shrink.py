@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -222,6 +222,18 @@ def _one_digit(array: Array) -> Array:
 
 
 def _ugliness(kind: str, array: Array, dtype: str) -> float:
+    if array.size > _ONE_BY_ONE:
+        return _ranks(kind, array, dtype)
+    return sum(_rank(kind, value, dtype) for value in array.ravel().tolist())
+
+
+@lru_cache(4096)
+def _rank(kind: str, value: float, dtype: str) -> float:
+    """The same few numbers are met thousands of times."""
+    return _ranks(kind, np.array([value]), dtype)
+
+
+def _ranks(kind: str, array: Array, dtype: str) -> float:
     array = rounded(array, dtype)
     ranks = [array == number for number in _HAND[kind]]
     ranks += [array == rounded(_on_grid(grain, kind, array), dtype) for grain in (1, 2, 10, 100)]
