@@ -88,8 +88,8 @@ def with_slip(faults: list[NetworkFault], examiner: NetworkExaminer) -> list[Net
     # A name from the catalogue still holds if there is one slip, and it only scales a term.
     keeps_names = len(account.readings) == 1 and not account.spoils_everything
     named = [fault for fault in shown if fault.names and keeps_names]
-    answered = [fault for fault in shown if fault.trial.answer]
-    first = min(named or answered or shown, key=lambda fault: fault.order)
+    answered = [fault for fault in named or shown if fault.trial.answer]
+    first = min(answered or named or shown, key=lambda fault: fault.order)
     merged = replace(
         first,
         slip=slip,
