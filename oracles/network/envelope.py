@@ -78,6 +78,7 @@ class NetworkEnvelope(Envelope):
         self.case, self.precision, self.steps = case, precision, steps
         self._quick, self.shapes = steps(case, Variances(precision)), shapes(case)
         self._first: dict[Part, Uncertain] = {}
+        self._first_bands: dict[Part, Band] = {}
         self.f, self.L = self._quick.f, self._quick.L  # each layer's activation, from 1; the loss
 
     def q(self, k: int) -> Array:
@@ -125,7 +126,11 @@ class NetworkEnvelope(Envelope):
         return (slice(start, start + step) for start in range(0, rows, step))
 
     def screen(self, part: Part, block: Any) -> Band:
-        return self._band(self._screened(part, block), part)
+        if block is not ... and block.start:
+            return self._band(self._uncertain(self._quick, part, block), part)
+        if (band := self._first_bands.get(part)) is None:
+            band = self._first_bands[part] = self._band(self._screened(part, block), part)
+        return band
 
     def screen_together(self, answer: Answer) -> Band | None:
         entries = sum(array.size for array in answer.values())
@@ -139,9 +144,7 @@ class NetworkEnvelope(Envelope):
         return Band(joined.value, joined.tolerance())
 
     def _screened(self, part: Part, block: Any) -> Uncertain:
-        """Each part's first block is asked for again, so it is kept."""
-        if block is not ... and block.start:
-            return self._uncertain(self._quick, part, block)
+        """A part's first block. It is asked for again, so it is kept."""
         if (found := self._first.get(part)) is None:
             found = self._first[part] = self._uncertain(self._quick, part, block)
         return found
