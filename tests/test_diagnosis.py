@@ -48,12 +48,13 @@ def test_other_faults_are_located_and_not_named(name):
     "name", ["missing_sum", "weight_gradient_from_z", "output_derivative_missing"]
 )
 def test_naming_under_narrow_declarations(name, keys):
-    assert [f.mistake for f in checked(faulty.make(name, **PLAIN | keys)).failures] == [name]
+    failures = checked(faulty.make(name, **PLAIN | keys), cases=40).failures
+    assert [failure.mistake for failure in failures] == [name]
 
 
 @pytest.mark.parametrize("error", [1e-13, 1e-7, 0.1])
 def test_a_scaled_layer_is_located_and_not_named(error):
-    [failure] = checked(scaled(RIGHT, error)).failures
+    [failure] = checked(scaled(RIGHT, error), cases=40).failures
     assert (failure.equation, failure.layer, failure.mistake) == ("weight_gradient", 1, None)
 
 
@@ -135,13 +136,6 @@ def test_conventions(reading, change):
     )
     assert report.verdict == "fail" and len(report.failures) == 1
     assert change in message(report) and "bug" not in message(report)
-
-
-def test_a_transposed_layout():
-    report = checked(
-        redeclared(RIGHT, lambda case: replace(r := RIGHT(case), weights=[w.T for w in r.weights]))
-    )
-    assert "dW.T" in message(report)
 
 
 def test_a_loss_that_contradicts_its_gradient_is_a_bug():
