@@ -5,7 +5,7 @@ import pytest
 
 import backcheck
 from backcheck.views.networks.message import WITHOUT_LOSS
-from support import checked, message
+from support import checked, message, redeclared
 
 SMALL = {"width": [1, 7], "inputs": [1, 5], "outputs": [1, 4], "batch": [1, 5], "largest": 10}
 
@@ -134,3 +134,18 @@ def test_a_bug_is_not_taken_for_a_slip(candidate):
 def test_a_slip_does_not_excuse_a_bug_beside_it(forgot):
     report = checked(rows(forgot, bug="mask"), cases=8)
     assert advice(report) == {IN, OUT} and "something else is still wrong" in message(report)
+
+
+def test_code_that_runs_is_handed_only_valid_cases():
+    inner, handed = rows(bug="mask"), []
+
+    def declining(case):
+        handed.append(case.to_dict())
+        if len(case.layers) != 2:
+            raise backcheck.Unsupported("two layers only")
+        return inner(case)
+
+    report = checked(redeclared(inner, declining), cases=8)
+    assert report.verdict == "fail" and not advice(report)
+    for document in handed:
+        backcheck.Case.from_dict(document)

@@ -114,7 +114,12 @@ class _Inquiry:
         precision = self.declaration.precision
         self.precision = replace(precision, digits=min(precision.digits or _DIGITS, _DIGITS))
         self.arrays = cache(self._arrays)
-        self.cases = list(_cases(replace(self.declaration, one_hot=True, l2=False)))
+        self.declined: set[Case] = set()
+        self.cases = self._accepted(replace(self.declaration, one_hot=True, l2=False))
+
+    def _accepted(self, declaration: Declaration) -> list[Case]:
+        cases = _cases(declaration)
+        return [c for c in cases if self.arrays(frozenset(), c) or c not in self.declined]
 
     def account(self) -> Account | None:
         """Failing a whole one, as much as the forward pass or the shapes bear out."""
@@ -132,10 +137,11 @@ class _Inquiry:
 
     def _starts(self) -> Iterator[tuple[Account, list[Case]]]:
         """Each layout and range of depths in which the code runs, with the cases that it runs."""
-        runs_as_is = all(self.arrays(frozenset(), case) for case in self.cases)
+        raises = sum(not self.arrays(frozenset(), case) for case in self.cases)
+        mostly_runs = 2 * raises <= len(self.cases)
         for inward in _subsets("weights", "x", "biases", "labels"):
             # Native code may overrun arrays whose shapes disagree. Code that raises has checks.
-            if runs_as_is and not all(_stays_valid(case, inward) for case in self.cases):
+            if mostly_runs and not all(_stays_valid(case, inward) for case in self.cases):
                 continue
             if not any(self.arrays(inward, case) for case in self.cases[:3]):  # one of each depth
                 continue
@@ -160,7 +166,9 @@ class _Inquiry:
 
     def _with_labels(self, account: Account, cases: list[Case]) -> Account:
         depths = {len(case.layers) for case in cases}
-        soft = [] if self.declaration.one_hot else _cases(replace(self.declaration, l2=False))
+        soft = (
+            [] if self.declaration.one_hot else self._accepted(replace(self.declaration, l2=False))
+        )
         wrong = [c for c in soft if len(c.layers) in depths and not self.fits(account, c)]
         for reading in readings.of_labels() if wrong else []:
             # There is no end to the ways of finding the 1 in a distribution.
@@ -199,7 +207,10 @@ class _Inquiry:
             return {}
         try:
             return self._asked(inward, case)
-        except (Broken, Unsupported):
+        except Unsupported:
+            self.declined.add(case)
+            return {}
+        except Broken:
             return {}
 
     def _asked(self, inward: frozenset[str], case: Case) -> Answer:
