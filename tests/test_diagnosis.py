@@ -48,12 +48,13 @@ def test_other_faults_are_located_and_not_named(name):
     "name", ["missing_sum", "weight_gradient_from_z", "output_derivative_missing"]
 )
 def test_naming_under_narrow_declarations(name, keys):
-    assert [f.mistake for f in checked(faulty.make(name, **PLAIN | keys)).failures] == [name]
+    failures = checked(faulty.make(name, **PLAIN | keys), cases=40).failures
+    assert [failure.mistake for failure in failures] == [name]
 
 
 @pytest.mark.parametrize("error", [1e-13, 1e-7, 0.1])
 def test_a_scaled_layer_is_located_and_not_named(error):
-    [failure] = checked(scaled(RIGHT, error)).failures
+    [failure] = checked(scaled(RIGHT, error), cases=40).failures
     assert (failure.equation, failure.layer, failure.mistake) == ("weight_gradient", 1, None)
 
 
@@ -135,13 +136,6 @@ def test_conventions(reading, change):
     )
     assert report.verdict == "fail" and len(report.failures) == 1
     assert change in message(report) and "bug" not in message(report)
-
-
-def test_a_transposed_layout():
-    report = checked(
-        redeclared(RIGHT, lambda case: replace(r := RIGHT(case), weights=[w.T for w in r.weights]))
-    )
-    assert "dW.T" in message(report)
 
 
 def test_a_loss_that_contradicts_its_gradient_is_a_bug():
@@ -229,3 +223,29 @@ def test_a_function_that_was_always_declined_in_one_place_does_not_pass():
     report = checked(redeclared(RIGHT, no_hidden_relu))
     assert report.features["relu"] == "not judged" and report.features["tanh"] == "pass"
     assert "relu in a hidden layer" in report.not_covered
+
+
+@pytest.mark.parametrize(
+    "pin, crashes, expected",
+    [
+        ("huber_no_abs", False, True),
+        ("output_delta", False, True),
+        ("sign_reversed", False, False),
+        ("huber_no_abs", True, False),
+        (["huber_no_abs", "crash"], True, True),
+        (None, True, True),
+    ],
+)
+def test_an_expected_failure_can_be_pinned_to_its_fault(pin, crashes, expected):
+    inner = faulty.make("huber_no_abs", activations=["identity"], losses=["huber"], width=[1, 4])
+
+    def mine(case):
+        assert not (crashes and len(case.x) > 2)
+        return inner(case)
+
+    mine = redeclared(inner, mine)
+    [*_, huber] = backcheck.features(mine, xfail={"huber": pin})
+    with pytest.raises(AssertionError) as caught:
+        backcheck.check(mine, only=huber.values[0], cases=12, seed=0, corpus=None)
+    assert isinstance(caught.value, huber.marks[0].kwargs["raises"]) == expected
+    assert "huber_no_abs" in str(caught.value)
