@@ -82,6 +82,11 @@ class Family(ABC, Generic[D, E]):
         """Of a run for which no number is given."""
         return ROUND
 
+    @property
+    def overhead(self) -> int:
+        """The work of judging a wrong answer, however small its case."""
+        return 0
+
     @abstractmethod
     def plan(self, seed: int, extreme: bool = False) -> Iterator[Recipe]:
         """An endless run of recipes, of which the first 200 cover everything."""

@@ -121,7 +121,10 @@ class Search:
         return any(
             fault.needs.met_by(has)
             and not fault.onset
-            and (work > COSTLY or bool(fault.trial.broken and fault.trial.broken.fatal))
+            and (
+                work + self.family.overhead > COSTLY
+                or bool(fault.trial.broken and fault.trial.broken.fatal)
+            )
             for fault in self.diagnosed
         )
 

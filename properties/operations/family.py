@@ -54,6 +54,10 @@ class Operations(Family[Declaration, OperationEnvelope]):
             return int(np.clip(ROUND * DIFFERENCED // next(self.plan(0)).work, _FEWEST, ROUND))
         return int(np.clip(_RUN // max(1, pilot.cost), _FEWEST, ROUND))
 
+    @property
+    def overhead(self) -> int:
+        return 8 * self.builder.pilot.cost
+
     def plan(self, seed: int, extreme: bool = False) -> Iterator[Recipe]:
         return plan(self.declaration, seed, extreme)
 

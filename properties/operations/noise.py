@@ -20,7 +20,7 @@ from backcheck.properties.engine.trials import Trial
 from backcheck.properties.operations.cases.values import conformed
 from backcheck.properties.operations.declaration import Declaration
 
-NUDGES = 12
+NUDGES, _FEW = 12, 4
 _MOST = 32  # tolerances. A larger error comes from a narrower format, or from a mistake.
 _CANCELS = 12  # times the tolerance of a single rounding
 
@@ -30,7 +30,8 @@ def is_noise(trial: Trial[OperationEnvelope], ask: Ask) -> bool:
     wrong = {part: _excusable(trial, part) for part in trial.wrong}
     if trial.case.work > COSTLY or any(entries is None for entries in wrong.values()):
         return False
-    errors = []
+    tolerances = {part: trial.envelope.band(part).tolerance for part in wrong}
+    ratios: list[Array] = []
     for n in range(NUDGES):
         try:
             envelope = trial.family.envelope(nudged(trial.case, trial.family.declaration, n))
@@ -39,28 +40,33 @@ def is_noise(trial: Trial[OperationEnvelope], ask: Ask) -> bool:
             return False
         if not (envelope.settled and answer.keys() >= wrong.keys()):
             return False
-        errors.append(
-            [_errors(envelope, part, answer[part])[entries] for part, entries in wrong.items()]
-        )
-    ratios = np.array([np.concatenate(each) for each in errors])
-    lasting = abs(ratios.mean(axis=0)) - 2 * ratios.std(axis=0) / NUDGES**0.5
-    return bool(most(lasting) < 0.8 and most(abs(ratios)) < 4 * _MOST)
+        errors = (_errors(envelope, p, answer[p], tolerances[p])[wrong[p]] for p in wrong)
+        ratios.append(np.concatenate(list(errors)))
+        if n == _FEW - 1 and _lasting(ratios, 6) > 1:  # a plain mistake needs no more
+            return False
+    return _lasting(ratios, 2 / NUDGES**0.5) < 0.8 and most(abs(np.array(ratios))) < 4 * _MOST
 
 
-def _errors(envelope: OperationEnvelope, part: Part, returned: Array) -> Array:
+def _lasting(ratios: list[Array], deviations: float) -> float:
+    """The largest mean error of an entry, less so many times its scatter."""
+    return float(most(abs(np.mean(ratios, axis=0)) - deviations * np.std(ratios, axis=0)))
+
+
+def _errors(envelope: OperationEnvelope, part: Part, returned: Array, tolerance: Array) -> Array:
     """Each over its tolerance."""
-    band = envelope.band(part)
-    return np.atleast_1d((envelope.as_judged(part, ..., returned) - band.expected) / band.tolerance)
+    error = envelope.as_judged(part, ..., returned) - envelope.screen(part).expected
+    return np.atleast_1d(error / tolerance)
 
 
 def _excusable(trial: Trial[OperationEnvelope], part: Part) -> Array | None:
     """The wrong entries, if each is the little that is left of a sum, and is not far wrong."""
     if part.field in (KEPT, TIED):
         return None
-    envelope, ratios = trial.envelope, abs(_errors(trial.envelope, part, trial.answer[part]))
+    envelope, band = trial.envelope, trial.envelope.band(part)
+    ratios = abs(_errors(envelope, part, trial.answer[part], band.tolerance))
     if not most(ratios) < _MOST:
         return None
-    (size, tolerance), wrong = np.atleast_1d(*map(abs, envelope.band(part))), ratios > 1
+    (size, tolerance), wrong = np.atleast_1d(*map(abs, band)), ratios > 1
     cancels = tolerance > _CANCELS * SPREADS * envelope.precision.u * size
     slight = ratios * tolerance < QUARTER * max(
         most(abs(each.value)) for each in envelope.results.values()
