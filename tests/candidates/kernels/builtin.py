@@ -140,7 +140,7 @@ OWN = {
 }
 
 # On a CPU these really keep some sums in 16 bits.
-NARROW_SUMS = {"layer_norm", "embedding", "conv2d", "attention, fused"}
+NARROW_SUMS = {"layer_norm", "embedding", "conv2d", "attention, fused", "max_pool2d", "avg_pool2d"}
 # And the backward pass of these is really wrong on some tensors that are not contiguous.
 CONTIGUOUS = {"batch_norm", "batch_norm, evaluating"}
 
