@@ -11,7 +11,7 @@ import time
 from collections import Counter
 from itertools import islice, product
 
-from tables import FIRST, run_parts, smallest_caught, table
+from tables import FIRST, peers_table, run_parts, smallest_caught, table
 
 from backcheck.impl.dtypes import FORMATS
 from candidates import correct, faulty
@@ -82,13 +82,8 @@ def peers_of(dtype):
 
 
 def peers(pool, cases):
-    columns = list(pool.map(peers_of, FORMATS))
-    rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
-    table(
-        f"False alarms of {PEER_CASES} / the smallest error that 100 cases catch",
-        ["tool", *FORMATS],
-        rows,
-    )
+    title = f"False alarms of {PEER_CASES} / the smallest error that 100 cases catch"
+    peers_table(title, FORMATS, list(pool.map(peers_of, FORMATS)))
 
 
 def large_of(job):

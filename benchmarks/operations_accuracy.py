@@ -11,7 +11,7 @@ import time
 from collections import Counter
 from itertools import islice, product
 
-from tables import FIRST, run_parts, smallest_caught, table
+from tables import FIRST, peers_table, run_parts, smallest_caught, table
 
 from backcheck.impl.dtypes import FORMATS
 from kernel_support import caught, finds_cause, kernels, trials_of, with_error
@@ -110,10 +110,8 @@ def peers_of(dtype):
 
 
 def peers(pool, cases):
-    columns = list(pool.map(peers_of, FORMATS))
-    rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
-    total = PEER_CASES * len(PEER_KERNELS)
-    table(f"False alarms of {total} / the smallest error caught", ["tool", *FORMATS], rows)
+    title = f"False alarms of {PEER_CASES * len(PEER_KERNELS)} / the smallest error caught"
+    peers_table(title, FORMATS, list(pool.map(peers_of, FORMATS)))
 
 
 def sharpness_of(job):

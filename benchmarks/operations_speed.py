@@ -14,7 +14,7 @@ from tables import HERE, table  # first, since it sets the number of threads
 # isort: split
 import torch
 import torch.nn.functional as F
-from timing import check, command, medians, run_in_scratch, shown, timed
+from timing import check, command, growth, medians, run_in_scratch, shown, timed
 
 import backcheck
 from candidates.kernels import sound
@@ -46,14 +46,12 @@ def leaves(shapes):
 
 
 def small():
-    subjects, rows, cases = (
-        {
-            "layer norm, 8 × 33": (fused_layer_norm, sound.layer_norm, [(8, 33), 33, 33]),
-            "attention, 1 × 2 × 9 × 16": (fused_attention, attention, [(1, 2, 9, 16)] * 3),
-        },
-        [],
-        100,
-    )
+    subjects = {
+        "layer norm, 8 × 33": (fused_layer_norm, sound.layer_norm, [(8, 33), 33, 33]),
+        "attention, 1 × 2 × 9 × 16": (fused_attention, attention, [(1, 2, 9, 16)] * 3),
+    }
+    rows = []
+    cases = 100
     for name, (fused, plain, shapes) in subjects.items():
         inputs = leaves(shapes)
         run, slow, fast = medians(
@@ -151,11 +149,7 @@ def scaling():
         ],
         "200 to 2,000 cases": [partial(check, norm, cases=n) for n in (200, 2000)],
     }
-    rows = []
-    for name, pair in pairs.items():
-        before, after = medians(*pair, rounds=1)
-        rows.append([name, shown(before), shown(after), f"{after / before:.1f}x"])
-    table("Ten times the work, on an RMS norm", ["work", "before", "after", "ratio"], rows)
+    growth("Ten times the work, on an RMS norm", pairs, rounds=1)
 
 
 if __name__ == "__main__":

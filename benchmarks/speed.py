@@ -14,7 +14,7 @@ from tables import HERE, table  # first, since it sets the number of threads
 # isort: split
 import numpy as np
 import subjects
-from timing import check, command, medians, run_in_scratch, shown, timed
+from timing import check, command, growth, medians, run_in_scratch, shown, timed
 
 import backcheck
 
@@ -139,11 +139,7 @@ def scaling():
         ],
         "`check`, 200 to 2,000 cases": [partial(check, right, cases=n) for n in (200, 2000)],
     }
-    rows = []
-    for name, pair in pairs.items():
-        before, after = medians(*pair, rounds=3)
-        rows.append([name, shown(before), shown(after), f"{after / before:.1f}x"])
-    table("Ten times the work", ["work", "before", "after", "ratio"], rows)
+    growth("Ten times the work", pairs, rounds=3)
 
 
 def peak(work):

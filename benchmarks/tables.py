@@ -45,3 +45,9 @@ def run_parts(functions, description, cases):
     with ProcessPoolExecutor(options.jobs, get_context("spawn")) as workers:
         for name in options.parts:
             parts[name](workers, options.cases)
+
+
+def peers_table(title, dtypes, columns):
+    """Each column maps a tool to its cell."""
+    rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
+    table(title, ["tool", *dtypes], rows)

@@ -11,7 +11,7 @@ import time
 from contextlib import chdir, suppress
 from pathlib import Path
 
-from tables import HERE
+from tables import HERE, table
 
 import backcheck
 
@@ -48,6 +48,14 @@ def command(line, code=0):
 def check(candidate, **keys):
     with suppress(backcheck.Failure):
         backcheck.check(candidate, seed=1, corpus=None, **keys)
+
+
+def growth(title, pairs, rounds):
+    rows = []
+    for name, pair in pairs.items():
+        before, after = medians(*pair, rounds=rounds)
+        rows.append([name, shown(before), shown(after), f"{after / before:.1f}x"])
+    table(title, ["work", "before", "after", "ratio"], rows)
 
 
 def run_in_scratch(functions, description):

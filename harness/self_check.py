@@ -74,10 +74,8 @@ def _report(tallies: list[Tally], options: Options, advice: list[str]) -> Report
     if violation := tallies[0].violation or tallies[1].violation:
         report.failures.append(_finding(violation))
         return report
-    met, names = (
-        tallies[0].functions | tallies[1].functions,
-        [*ACTIVATIONS, *LOSSES, *operations.everything()],
-    )
+    met = tallies[0].functions | tallies[1].functions
+    names = [*ACTIVATIONS, *LOSSES, *operations.everything()]
     report.features = {name: "pass" for name in names if name in met and " " not in name}
     report.covered = [name for name in names if name in met and " " in name]
     report.not_covered = [name for name in names if name not in met]

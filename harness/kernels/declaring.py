@@ -163,10 +163,8 @@ class Declaring:
 
     def _call_of(self, function: Any) -> FunctionCall:
         settings = self.keys.get("settings", {})
-        names, constants = (
-            list(settings) if isinstance(settings, Mapping) else [],
-            self.examples.constants,
-        )
+        names = list(settings) if isinstance(settings, Mapping) else []
+        constants = self.examples.constants
         if is_module(function):
             dtype = (
                 one_of(dtype_name(self.keys.get("dtype", "float64")), FORMATS, "dtype")

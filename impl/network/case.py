@@ -57,10 +57,8 @@ class Case:
         if self.learning_rate is not None:
             self.learning_rate = real(self.learning_rate, "learning_rate", 1e-30)
         activations, losses = tables(definitions(self.define))
-        self.x, self.y = (
-            read_array(self.x, 2, self.dtype, "x"),
-            read_array(self.y, 2, self.dtype, "y"),
-        )
+        self.x = read_array(self.x, 2, self.dtype, "x")
+        self.y = read_array(self.y, 2, self.dtype, "y")
         if not self.layers:
             raise Misuse("layers: a case needs at least one")
         self.layers = [

@@ -10,11 +10,9 @@ class Recurrence:
     """The step that both share: from an input x and a state h to the pre-activations z."""
 
     def __init__(self, weight_ih: Array, weight_hh: Array, bias: Array | None) -> None:
-        self.U, self.V, self.b = (
-            weight_ih,
-            weight_hh,
-            zeros(len(weight_ih)) if bias is None else bias,
-        )
+        self.U = weight_ih
+        self.V = weight_hh
+        self.b = zeros(len(weight_ih)) if bias is None else bias
         self.dU, self.dV, self.db = map(zeros_like, (self.U, self.V, self.b))
 
     def forward(self, x: Array, h: Array) -> Array:

@@ -76,11 +76,9 @@ class TableFunction(Definition):
             return f.value(_STEPS, z, param) if f.formula else F.ACTIVATIONS[f.name](z, param)
 
     def _loss(self, a: Step, y: Step, param: float | None = None) -> Step:
-        L, param, shape = (
-            self.function,
-            self.pinned if param is None else param,
-            self.shape_of_loss(),
-        )
+        L = self.function
+        param = self.pinned if param is None else param
+        shape = self.shape_of_loss()
         with step(L.name, f"loss = {L.name}(a, y)"):
             terms: Step = LOSSES[L.name](a, y) if L.name in LOSSES else L.value(_STEPS, a, y, param)
         with step("reduction", "Σ loss, divided as the reduction says"):
@@ -107,12 +105,10 @@ class Plain(Definition):
         kernel: tuple[str, Call] | None = None,
     ) -> None:
         """Of the `frameworks`, the first in which it runs is kept. `kernel` has its framework."""
-        self.call, self.frameworks, self.device, self.kernel = (
-            call,
-            list(frameworks),
-            device,
-            kernel,
-        )
+        self.call = call
+        self.frameworks = list(frameworks)
+        self.device = device
+        self.kernel = kernel
         self.own = kernel is not None and kernel[1] is call
         self.traceable: bool | None = None  # as the first case showed
 

@@ -75,11 +75,9 @@ def _embedding(indices: Any, weight: Any, padding_index: int | None) -> Any:
 
 
 def _cross_entropy(logits: Any, labels: Any, class_weights: Any = 1, **settings: Any) -> Any:
-    smoothing, ignored, classes = (
-        settings["label_smoothing"],
-        settings["ignore_index"],
-        logits.shape[1],
-    )
+    smoothing = settings["label_smoothing"]
+    ignored = settings["ignore_index"]
+    classes = logits.shape[1]
     counted = jnp.ones(labels.shape, bool) if ignored is None else labels != ignored
     hot = jax.nn.one_hot(labels, classes, dtype=logits.dtype)
     target = (hot * (1 - smoothing) + smoothing / classes) * class_weights * counted[:, None]

@@ -48,10 +48,8 @@ class Sizes:
 
     def _size(self, step: Step) -> float:
         value = step.value
-        low, high = (
-            float(np.minimum.reduce(value, None, initial=0)),
-            float(np.maximum.reduce(value, None, initial=0)),
-        )
+        low = float(np.minimum.reduce(value, None, initial=0))
+        high = float(np.maximum.reduce(value, None, initial=0))
         if low <= _MASKING and step.role is Role.FIXED:
             self._masks = True
         if step.op == "scale" and abs(step.param) >= -_MASKING and step.role is not Role.VARIES:

@@ -209,11 +209,9 @@ class _Interpreter:
         return [self._kept(each, variable.aval) for each, variable in zip(found, equation.outvars)]
 
     def _by_rule(self, equation: Any, operands: list[Any]) -> Any:
-        name, source, result = (
-            equation.primitive.name,
-            equation.invars[:1],
-            equation.outvars[0].aval,
-        )
+        name = equation.primitive.name
+        source = equation.invars[:1]
+        result = equation.outvars[0].aval
         if name == "convert_element_type":
             [x], was = operands, source[0].aval
             if is_real(was) and not is_real(result):

@@ -50,10 +50,8 @@ def cross_check(
     frameworks: Collection[str], cases: int, seed: int, advance: Callable[[], None]
 ) -> Tally:
     """A sixth of the cases are architectures."""
-    tally, declarations = (
-        Tally(),
-        [each for builtin in BUILTINS.values() for each in _declarations(builtin)],
-    )
+    tally = Tally()
+    declarations = [each for builtin in BUILTINS.values() for each in _declarations(builtin)]
     programs = cases // 6
     covering = list(islice(_covering(seed), cases - programs - 1))
     drawn = st.one_of([strategies.envelopes(declaration) for declaration in declarations])

@@ -20,10 +20,8 @@ seeds = st.tuples(*[st.integers(0, 99)] * 3)
 
 @st.composite
 def envelopes(draw: st.DrawFn, declaration: Declaration) -> OperationEnvelope:
-    axes, settings = (
-        declaration.axes,
-        {k: draw(st.sampled_from(v)) for k, v in declaration.settings.items()},
-    )
+    axes = declaration.axes
+    settings = {k: draw(st.sampled_from(v)) for k, v in declaration.settings.items()}
     if declaration.builtin and not go_together(settings):
         reject()
     most = 3 if len(axes.free) > 4 else 5

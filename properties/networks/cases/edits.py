@@ -95,10 +95,8 @@ def keeping(envelope: NetworkEnvelope, declaration: Declaration, kept: Mapping[i
             dropped[columns] = 0
             biases = biases + weights @ dropped
         layers.append(replace(layer, weights=weights[:, columns], biases=biases))
-    x, y = (
-        case.x[samples][:, kept.get(0, everything)],
-        case.y[samples][:, kept.get(len(layers), everything)],
-    )
+    x = case.x[samples][:, kept.get(0, everything)]
+    y = case.y[samples][:, kept.get(len(layers), everything)]
     return changed(case, declaration, layers=layers, x=x, y=y)
 
 

@@ -29,11 +29,9 @@ def inputs_of(
     case = OperationCase(
         declaration.operation, declaration.precision.dtype, {}, dict(recipe.settings)
     )
-    case.dtypes, case.frozen, case.seed = (
-        declaration.dtypes,
-        recipe.frozen,
-        int(rng.integers(2**31)),
-    )
+    case.dtypes = declaration.dtypes
+    case.frozen = recipe.frozen
+    case.seed = int(rng.integers(2**31))
     for name, shape in _shapes(recipe, declaration, rng).items():
         description = declaration.inputs[name]
         if name in declaration.context.example:

@@ -21,10 +21,8 @@ _VALUES = (
 _UPSTREAM = (*[Upstream.PLAIN] * 5, Upstream.SPARSE, *Upstream)
 _PICKS = (Picks.RANDOM, *list(Picks)[:-1])
 _OPENING = 3  # cases with nothing special, on which a plain fault shows as what it is
-_COMPILED, _REUSED = (
-    40,
-    14,
-)  # shapes from the cards, and other small ones, for code that compiles each
+# For code that compiles each shape: so many come from the cards, and so many small ones recur.
+_COMPILED, _REUSED = 40, 14
 
 
 def plan(declaration: Declaration, seed: int, extreme: bool) -> Iterator[Recipe]:

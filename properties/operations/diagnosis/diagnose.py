@@ -136,10 +136,8 @@ class OperationDiagnosis(Diagnosis[Declaration, OperationEnvelope]):
             return
         fault.names = lower_precision(evidence)
         if not fault.names and all(map(has_narrow_sums, trials)) and self._needs_long_sums(fault):
-            fault.names, fault.narrow_sums = (
-                [Name(LOWER_PRECISION, has_narrow_sums, fault.trial.case.dtype)],
-                True,
-            )
+            fault.names = [Name(LOWER_PRECISION, has_narrow_sums, fault.trial.case.dtype)]
+            fault.narrow_sums = True
 
     def _needs_long_sums(self, fault: OperationFault) -> bool:
         case: OperationCase = fault.trial.case

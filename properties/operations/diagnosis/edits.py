@@ -18,8 +18,6 @@ from backcheck.properties.operations.cases.drawing import cut
 from backcheck.properties.operations.cases.values import conformed
 from backcheck.properties.operations.declaration import Declaration
 
-Edit = Callable[[Array], Array]
-
 
 def resized(
     case: OperationCase,

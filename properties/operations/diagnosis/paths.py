@@ -123,20 +123,19 @@ class Fitter:
     def fit(self, group: Group, rounds: int = 1) -> Fit:
         """By secants, of which one is exact unless the group's edges follow each other."""
         found = tuple(self.groups.get(group, ()))
-        (a, at_a), (b, at_b), best = (
-            (1.0, self.true),
-            (0.0, self._at(found, 0.0)),
-            Fit(self.error, 1.0),
-        )
+        (a, at_a) = (1.0, self.true)
+        (b, at_b) = (0.0, self._at(found, 0.0))
+        best = Fit(self.error, 1.0)
         for n in range(rounds if len(found) > 1 else 1):
             slope = (at_b - at_a) / (b - a)
             if not 0 < slope @ slope < np.inf:
                 break
             change = float((self.got - at_b) @ slope / (slope @ slope))
             linear = rounds == 1 or len(found) == 1
-            (a, at_a), (b, at_b) = (
-                (b, at_b),
-                (b + change, at_b + change * slope if linear else self._at(found, b + change)),
+            (a, at_a) = (b, at_b)
+            (b, at_b) = (
+                b + change,
+                at_b + change * slope if linear else self._at(found, b + change),
             )
             best = min(best, Fit(self._misfit(at_b), b))
             if (n and abs(change) <= 1e-15 * abs(b)) or a == b:
