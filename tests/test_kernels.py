@@ -15,7 +15,7 @@ import backcheck
 from backcheck import kernel
 from backcheck.oracles.tape.backward import SLOPES
 from candidates.kernels.sound import RMS, SerialRms, function, rms_norm, rows, serial_rms
-from kernel_support import trials_of
+from kernel_support import trials_of, with_error
 from support import checked, message
 
 
@@ -115,6 +115,9 @@ STEPS = {
     "masks": lambda z: torch.where(z > 0, z * z, z).masked_fill(z < -1, 0),
     "scans": lambda z: z.cumprod(-1) + z.logcumsumexp(0),
     "sorting": lambda z: z.sort(-1).values,
+    "an index from a floor": lambda z: F.grid_sample(
+        z[None, None], z[:1, :1].tanh().expand(1, 1, 1, 2) / 2, align_corners=False
+    ),
     "dropout": lambda z: F.dropout(z, 0.3),
     "no rule on the tape": lambda z: torch.lgamma(z * z + 1),
     "one that cancels inside": torch.special.i0e,
@@ -346,3 +349,18 @@ def test_an_input_in_a_narrower_dtype(wide, narrow):
     assert fails(
         kernel(lambda x, w: rms_norm(Slightly.apply(x), w), rms_norm, inputs=inputs, dtype=wide)
     )
+
+
+JAX_STEPS = {
+    "a sum into segments": lambda z: jax.ops.segment_sum(z, jnp.array([0, 0, 5]), 2),
+    "a maximum at an index": lambda z: z.at[0].max(z[1] * 2),
+    "a scan": lambda z: jax.lax.scan(lambda h, x: (jnp.tanh(h + x), h), z[0], z)[1],
+    "a linear system": lambda z: jnp.linalg.solve(z @ z.T + jnp.eye(3), z),
+}
+
+
+@pytest.mark.parametrize("name", JAX_STEPS)
+def test_what_plain_versions_in_jax_use(name):
+    plain, keys = JAX_STEPS[name], {"inputs": {"z": "3 2"}, "framework": "jax", "dtype": "float32"}
+    right = kernel(plain, plain, **keys)
+    assert faults(right, 2) == [] and fails(with_error(right, 1e-3), 2)

@@ -113,25 +113,25 @@ class Plain(Definition):
         self.traceable: bool | None = None  # as the first case showed
 
     def record(self, case: OperationCase, wanted: Sequence[str]) -> Tape:
-        errors = []
+        errors: list[str] = []
         for framework in self.frameworks:
+            recorder = import_module(f"backcheck.oracles.recorders.{framework}_recorder")
             try:
-                tape = self._recorded(
-                    import_module(f"backcheck.oracles.recorders.{framework}_recorder"), case, wanted
-                )
-            except (Misuse, TooLarge, MemoryError):
+                tape = self._recorded(recorder, case, wanted)
+            except (TooLarge, MemoryError):
                 raise
+            except Misuse:
+                if not errors:  # or else this framework was only a guess
+                    raise
+            except Undefined as error:
+                errors.append(str(error))
             except (Exception, SystemExit) as error:
                 first_line = str(error).strip().partition("\n")[0][:200]
-                errors.append(
-                    error
-                    if isinstance(error, Undefined)
-                    else f"raised {type(error).__name__}: {first_line}"
-                )
+                errors.append(f"raised {type(error).__name__}: {first_line}")
             else:
                 self.frameworks = [framework]
                 return tape
-        raise Undefined(str(errors[0]))
+        raise Undefined(errors[0])
 
     def _recorded(self, recorder: Any, case: OperationCase, wanted: Sequence[str]) -> Tape:
         tape = None if self.traceable is False else self._traced(recorder, case, wanted)

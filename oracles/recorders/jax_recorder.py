@@ -1,8 +1,10 @@
 """Recording a JAX function: its jaxpr is run on steps, with custom derivatives left out."""
 
+import operator
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import cache, lru_cache
+from itertools import pairwise
 from typing import Any
 
 import jax
@@ -96,9 +98,7 @@ def own_rules(call: Call, case: OperationCase, wanted: Sequence[str], device: An
 
     def rules(jaxpr: Jaxpr) -> Iterator[str]:
         for equation in jaxpr.eqns:
-            for inner in outputs_of(
-                list(equation.params.values()), lambda p: isinstance(p, ClosedJaxpr | Jaxpr)
-            ):
+            for inner in _jaxprs_in(equation):
                 inner = getattr(inner, "jaxpr", inner)
                 if (
                     equation.primitive.name in _CUSTOM
@@ -193,6 +193,8 @@ class _Interpreter:
             return self.run(p["branches"][int(self._escaped(operands[0]))], operands[1:], origin)
         if name in ("scan", "while"):
             return (self._scan if name == "scan" else self._while)(operands, origin, **p)
+        if name == "custom_linear_solve":
+            return self._solved(operands, origin, **p)
         if name == "stop_gradient":
             return operands if self.own else [operands[0].stopped()]
         if name in _FOREIGN:
@@ -267,10 +269,11 @@ class _Interpreter:
             given = list(others)
             for i, x in zip(continuous, reals):
                 given[i] = x if is_real(kinds[i]) else jax.lax.complex(x[..., 0], x[..., 1])
-            parameters = {
-                key: _wider(value) if steps else value for key, value in equation.params.items()
-            }
-            found = equation.primitive.bind(*given, **parameters)
+            found = (
+                _bind(equation, given)
+                if steps
+                else equation.primitive.bind(*given, **equation.params)
+            )
             found = found if equation.primitive.multiple_results else [found]
             return [jnp.stack([y.real, y.imag], -1) if jnp.iscomplexobj(y) else y for y in found]
 
@@ -279,6 +282,8 @@ class _Interpreter:
                 return F.moved(
                     steps, lambda *a: np.nan_to_num(_run(lambda *x: bound(*x)[k], *a)).astype(int)
                 )
+            if equation.primitive.name == "scatter-add" and steps and is_real(aval):
+                return _added(lambda *x: bound(*x)[k], *steps)
             if steps and jnp.issubdtype(aval.dtype, jnp.inexact):
                 opaque = Opaque(equation.primitive.name, lambda *x: bound(*x)[k], _run, _pullback)
                 return apply("opaque", *steps, param=opaque)
@@ -287,6 +292,22 @@ class _Interpreter:
             return constant(value) if _is_number(value.dtype) else value
 
         return [result(k, each.aval) for k, each in enumerate(equation.outvars)]
+
+    def _solved(self, operands: list[Any], origin: Origin, **p: Any) -> list[Any]:
+        """The solver may treat the matrix as a constant. Each refinement restores one order."""
+        ends = np.cumsum([0, *p["const_lengths"]])
+        of_matvec, _, of_solve, _ = (operands[a:b] for a, b in pairwise(ends))
+        b = operands[ends[-1] :]
+
+        def solve(right: list[Step]) -> list[Any]:
+            return self.run(p["jaxprs"].solve, [*of_solve, *right], origin)
+
+        found = solve(b)
+        x = [each.stopped() for each in found[: len(b)]]
+        for _ in range(2):
+            product = self.run(p["jaxprs"].matvec, [*of_matvec, *x], origin)
+            x = list(map(operator.add, x, solve(list(map(operator.sub, b, product)))))
+        return [*x, *found[len(b) :]]
 
     def _scan(self, operands: list[Any], origin: Origin, *, jaxpr: Any, **p: Any) -> list[Any]:
         fixed, n = p["num_consts"], p["num_carry"]
@@ -315,6 +336,28 @@ def _origin(equation: Any, outer: Origin | None) -> Origin:
     frames = (Frame(code, traceback.code_addr2line(code, at), at) for code, at in places)
     found = origin_in(frames, equation.primitive.name)
     return outer._replace(call=found.call) if outer and not found.source else found
+
+
+def _bind(equation: Any, operands: list[Any]) -> Any:
+    """In the operands' dtype, and not in the one that it was traced in."""
+    name, p = equation.primitive.name, equation.params
+    if name.startswith("scatter-"):
+        keys = {key: value for key, value in p.items() if not key.startswith("update_")}
+        return getattr(jax.lax, name.replace("-", "_"))(*operands, **keys)
+    if _jaxprs_in(equation) and equation.invars[0].aval.dtype != float:
+        raise Untraceable(f"it uses {name}")
+    return equation.primitive.bind(*operands, **{key: _wider(value) for key, value in p.items()})
+
+
+def _jaxprs_in(equation: Any) -> list[Any]:
+    return outputs_of(list(equation.params.values()), lambda p: isinstance(p, ClosedJaxpr | Jaxpr))
+
+
+def _added(scatter: Callable[..., Any], x: Step, new: Step) -> Step:
+    """The gradient of the new entries tells where each goes. One that is dropped gets 0."""
+    numbers = x.positions() + 1.0
+    positions = _run(_pullback(scatter, 1), x.value, new.value, numbers).astype(int)
+    return x + new.scatter(positions, (x.size + 1,))[1:].reshape(*x.shape)
 
 
 def _wider(value: Any) -> Any:

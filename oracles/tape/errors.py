@@ -56,6 +56,8 @@ class Roundings:
     def _squared_units(self, step: Step, noise: Variances) -> Any:
         """A new array."""
         value = self.values[step]
+        if step.role is Role.DATA and step.op in ("add", "scale") and self._is_whole(step):
+            return None  # as in an index that is made from a floor
         match step.op:
             case "input":
                 return np.square(value) if noise.input_u2 else None
@@ -78,6 +80,12 @@ class Roundings:
                     self._sums[step, False] = _of_opaque(step, self.values)
                 return self._sums[step, False].copy()
         return None
+
+    def _is_whole(self, step: Step) -> bool:
+        """Whether it and its arguments are whole numbers that every dtype holds."""
+        arrays = (self.values[each] for each in (step, *step.args))
+        is_whole = step.op == "add" or step.param.is_integer()
+        return is_whole and all((np.clip(np.rint(x), -256, 256) == x).all() for x in arrays)
 
     def _of_add(self, step: Step) -> Array:
         terms = [self.values[arg] for arg in step.args]
