@@ -19,11 +19,11 @@ def kernels(module):
     return import_module(f"candidates.kernels.{module}")
 
 
-def trials_of(candidate, seed, cases=None):
+def trials_of(candidate, seed, cases=None, extreme=False):
     """Of a default run, or of so many cases, without any diagnosis."""
     family = candidate.family
     examiner = Examiner(partial(ask, candidate, Patience(600)), family)
-    for recipe in islice(family.plan(seed), cases or family.usual_cases):
+    for recipe in islice(family.plan(seed, extreme), cases or family.usual_cases):
         if trial := examiner.trial(family.build(recipe)):
             yield trial
 

@@ -1,7 +1,5 @@
 """What a failure of an operation says."""
 
-import re
-
 import numpy as np
 import pytest
 import torch
@@ -21,7 +19,7 @@ def test_the_line_and_the_factor(name):
 
 def test_the_submodule_of_a_transformer():
     name = "transformer.layers.1.norm1.variance_constant"
-    report = checked(steps.make(name), cases=3)
+    report = checked(steps.make(name, "float32"), cases=1)
     assert finds_cause(report.failures, name) and "in layers.1.norm1" in message(report)
 
 
@@ -76,11 +74,11 @@ def _zeroed(index):
 
 
 @pytest.mark.parametrize(
-    "index, words", [(np.s_[:, 64:], r"columns 6[45] and up"), (np.s_[-1], "the last row")]
+    "index, words", [(np.s_[:, 64:], "after the first 64 columns"), (np.s_[-1], "the last row")]
 )
 def test_where_the_wrong_entries_lie(index, words):
     report = checked(numpy_norm(spoil=_zeroed(index)))
-    assert re.search(words, message(report))
+    assert words in message(report)
     assert [each.mistake for each in report.failures] == [None]
 
 

@@ -77,7 +77,7 @@ def one_layer(formula, f, prime, dtype):
     ],
 )
 def test_own_functions_pass_when_right_and_fail_when_slightly_wrong(formula, f, prime, dtype):
-    assert checked(one_layer(formula, f, prime, dtype)).verdict == "pass"
+    assert checked(one_layer(formula, f, prime, dtype), cases=80).verdict == "pass"
     assert (
         checked(one_layer(formula, f, lambda z, a: 1.0001 * prime(z, a), dtype), cases=30).verdict
         == "fail"

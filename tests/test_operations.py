@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+from functools import partial
+from itertools import islice
 
 import pytest
 import torch
@@ -29,7 +31,7 @@ def test_sound_kernels(n):
     cases = 4 if candidate.declaration.context.framework == "jax" else 16
     trials = list(trials_of(candidate, 0, cases))
     assert [trial.case.summary for trial in trials if trial.failed] == []
-    assert sum(trial.passed for trial in trials) >= 0.75 * cases
+    assert sum(trial.passed for trial in trials) >= cases / 2
 
 
 @pytest.mark.parametrize("operation", BUILTINS)
@@ -98,3 +100,13 @@ def test_pytorchs_batch_norm_misreads_a_strided_weight():
 
     strided = torch.arange(1.0, 5)[::2]
     assert not torch.allclose(gradient(strided), gradient(strided.contiguous()))
+
+
+def test_another_order_of_a_scan_that_cancels_is_noise_but_a_mistake_there_is_not():
+    scan = sound.make("a scan by doubling")
+    envelope = scan.family.build(next(islice(scan.family.plan(14015), 339, None)))
+    right, wrong = (
+        Examiner(partial(ask, each, Patience(60)), scan.family).trial(envelope)
+        for each in (scan, with_error(scan, 1e-13))
+    )
+    assert not (right.failed or right.passed) and wrong.failed

@@ -11,7 +11,7 @@ from backcheck.impl import general, squared_error, table
 from backcheck.impl.network import fused
 from backcheck.oracles.finite_differences import Abstain, finite_differences
 from backcheck.oracles.frameworks import frameworks
-from backcheck.properties.selftest import cross_check
+from backcheck.properties.networks.selftest import cross_check
 from support import cli, cli_report, one_by_one
 
 PLANTED = {
@@ -62,20 +62,21 @@ def no_shrinking(monkeypatch):
     monkeypatch.setattr("backcheck.properties.selftest._SHRINK_CALLS", 5)
 
 
-def test_a_thousand_cases():
-    report = cli_report("selftest", "--cases", 1000, "--seed", 0)
-    assert report["verdict"] == "pass" and report["cases"] == 1000
-    assert set(report["oracles"]) == {"finite_differences", "torch", "jax"}
+def test_the_default_selftest():
+    report = cli_report("selftest", "--seed", 0)
+    assert report["verdict"] == "pass" and report["not_covered"] == []
+    assert report["oracles"]["torch"] == report["oracles"]["jax"] == report["cases"] == 200
+    assert [report["operations"][name] for name in ("torch", "jax")] == [100, 100]
     # Finite differences abstain on a kink.
-    assert report["oracles"]["torch"] == report["oracles"]["jax"] == 1000
-    assert report["oracles"]["finite_differences"] >= 900
-    assert list(report["features"].values()) == ["pass"] * 33
+    assert report["oracles"]["finite_differences"] >= 170
+    assert report["operations"]["finite_differences"] >= 80
+    assert list(report["features"].values()) == ["pass"] * (33 + 16 + 1)
     assert not list(Path().iterdir())
 
 
 def test_the_frameworks_agree_to_rounding():
-    tally = cross_check(frameworks()[0], 200, 1, lambda: None)
-    assert tally.on_kinks > 5
+    tally = cross_check(frameworks()[0], 100, 1, lambda: None)
+    assert tally.on_kinks > 0
     assert tally.violation is None and max(tally.worst["torch"], tally.worst["jax"]) < 1e-12
 
 

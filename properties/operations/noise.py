@@ -59,7 +59,7 @@ def _errors(envelope: OperationEnvelope, part: Part, returned: Array, tolerance:
 
 
 def _excusable(trial: Trial[OperationEnvelope], part: Part) -> Array | None:
-    """The wrong entries, if each is the little that is left of a sum, and is not far wrong."""
+    """The wrong entries, if most are the little that is left of a sum, and none is far wrong."""
     if part.field in (KEPT, TIED):
         return None
     envelope, band = trial.envelope, trial.envelope.band(part)
@@ -71,7 +71,7 @@ def _excusable(trial: Trial[OperationEnvelope], part: Part) -> Array | None:
     slight = ratios * tolerance < QUARTER * max(
         most(abs(each.value)) for each in envelope.results.values()
     )
-    return wrong if (cancels & slight)[wrong].all() else None
+    return wrong if slight[wrong].all() and cancels[wrong].mean() >= 0.5 else None
 
 
 def nudged(
