@@ -12,6 +12,9 @@ import torch.nn.functional as F
 import backcheck
 from backcheck.impl.dtypes import FORMATS
 from backcheck.impl.operations.catalogue import BUILTINS
+from backcheck.properties.engine.trials import Examiner
+from backcheck.runners.function import ask
+from backcheck.runners.patience import Patience
 from candidates.kernels import builtin, by_hand, faulty, sound, unseen
 from kernel_support import caught, trials_of, with_error
 from support import ENV, checked, message
