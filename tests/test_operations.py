@@ -105,11 +105,14 @@ def test_pytorchs_batch_norm_misreads_a_strided_weight():
     assert not torch.allclose(gradient(strided), gradient(strided.contiguous()))
 
 
-def test_another_order_of_a_scan_that_cancels_is_noise_but_a_mistake_there_is_not():
-    scan = sound.make("a scan by doubling")
-    envelope = scan.family.build(next(islice(scan.family.plan(14015), 339, None)))
+@pytest.mark.parametrize(
+    "dtype, seed, n, error", [("float64", 14015, 339, 1e-13), ("float32", 15015, 363, 3e-5)]
+)
+def test_another_order_of_a_scan_is_noise_but_a_mistake_there_is_not(dtype, seed, n, error):
+    scan = sound.make("a scan by doubling", dtype)
+    envelope = scan.family.build(next(islice(scan.family.plan(seed), n, None)))
     right, wrong = (
         Examiner(partial(ask, each, Patience(60)), scan.family).trial(envelope)
-        for each in (scan, with_error(scan, 1e-13))
+        for each in (scan, with_error(scan, error))
     )
     assert not (right.failed or right.passed) and wrong.failed

@@ -27,8 +27,7 @@ _CANCELS = 12  # times the tolerance of a single rounding
 
 @np.errstate(all="ignore")
 def is_noise(trial: Trial[OperationEnvelope], ask: Ask) -> bool:
-    wrong = {part: _excusable(trial, part) for part in trial.wrong}
-    if trial.case.work > COSTLY or any(entries is None for entries in wrong.values()):
+    if trial.case.work > COSTLY or (wrong := _excusable(trial)) is None:
         return False
     tolerances = {part: trial.envelope.band(part).tolerance for part in wrong}
     ratios: list[Array] = []
@@ -58,20 +57,22 @@ def _errors(envelope: OperationEnvelope, part: Part, returned: Array, tolerance:
     return np.atleast_1d(error / tolerance)
 
 
-def _excusable(trial: Trial[OperationEnvelope], part: Part) -> Array | None:
+def _excusable(trial: Trial[OperationEnvelope]) -> dict[Part, Array] | None:
     """The wrong entries, if most are the little that is left of a sum, and none is far wrong."""
-    if part.field in (KEPT, TIED):
-        return None
-    envelope, band = trial.envelope, trial.envelope.band(part)
-    ratios = abs(_errors(envelope, part, trial.answer[part], band.tolerance))
-    if not most(ratios) < _MOST:
-        return None
-    (size, tolerance), wrong = np.atleast_1d(*map(abs, band)), ratios > 1
-    cancels = tolerance > _CANCELS * SPREADS * envelope.precision.u * size
-    slight = ratios * tolerance < QUARTER * max(
-        most(abs(each.value)) for each in envelope.results.values()
-    )
-    return wrong if slight[wrong].all() and cancels[wrong].mean() >= 0.5 else None
+    envelope, wrong, cancels = trial.envelope, {}, []
+    largest = max(most(abs(each.value)) for each in envelope.results.values())
+    for part in trial.wrong:
+        if part.field in (KEPT, TIED):
+            return None
+        size, tolerance = np.atleast_1d(*map(abs, envelope.band(part)))
+        ratios = abs(_errors(envelope, part, trial.answer[part], tolerance))
+        wrong[part] = ratios > 1
+        if not (
+            most(ratios) < _MOST and (ratios * tolerance < QUARTER * largest)[wrong[part]].all()
+        ):
+            return None
+        cancels.append((tolerance > _CANCELS * SPREADS * envelope.precision.u * size)[wrong[part]])
+    return wrong if np.concatenate(cancels).mean() >= 0.5 else None
 
 
 def nudged(
