@@ -116,3 +116,9 @@ def test_another_order_of_a_scan_is_noise_but_a_mistake_there_is_not(dtype, seed
         for each in (scan, with_error(scan, error))
     )
     assert not (right.failed or right.passed) and wrong.failed
+
+
+def test_subnormal_terms_inside_a_frameworks_own_step():
+    rotary = sound.make("rotary embedding", "float16")
+    envelope = rotary.family.build(next(islice(rotary.family.plan(15014), 627, None)))
+    assert Examiner(partial(ask, rotary, Patience(60)), rotary.family).trial(envelope).passed

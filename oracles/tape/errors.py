@@ -78,7 +78,7 @@ class Roundings:
             case "opaque":
                 if (step, False) not in self._sums:
                     self._sums[step, False] = _of_opaque(step, self.values)
-                return self._sums[step, False].copy()
+                return self._sums[step, False] + noise.tiny**2  # its terms may be subnormal
         return None
 
     def _is_whole(self, step: Step) -> bool:
