@@ -1,6 +1,7 @@
 """Each function's error model, against the measured error of the sound ways to write it."""
 
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -75,6 +76,12 @@ def test_jaxs_log1p_where_it_is_weakest():
         layers = [Layer([[0], [0]], [np.log(share), np.log(1 - share)], "softmax")]
         case = Case(layers, "binary_cross_entropy", [[1]], [[0, 1]])
         verify(case, correct.make("jax_grad", "float64")(case))
+
+
+def test_jaxs_tanh_where_it_stops_short_of_one():
+    candidate = correct.make("jax_grad", "float64", reduction="mean")
+    case = candidate.family.build(next(islice(candidate.family.plan(16021), 1041, None))).case
+    assert case.names[2] == "mish" and verify(case, candidate(case)).verdict == "pass"
 
 
 def test_a_subnormal_jacobian_in_float16():

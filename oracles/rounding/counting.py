@@ -67,7 +67,7 @@ class Counting(UncertainMaths):
     def units(self, name: str, value: Number) -> Number:
         return 1.2 * abs(value)  # one unit in the last place, which is between u and 2u
 
-    def approximated(self, value: Uncertain, units: float) -> Uncertain:
+    def approximated(self, value: Uncertain, units: Any) -> Uncertain:
         """By a rational function, whose error is absolute, and twice as large near ±1."""
         return value.with_rounding(units * (1 + abs(value.value)))
 

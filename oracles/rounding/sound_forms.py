@@ -10,6 +10,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from backcheck.impl.maths import Number
 from backcheck.impl.table import SELU_ALPHA, SELU_SCALE
 from backcheck.oracles.rounding.counting import Counting
@@ -38,7 +40,8 @@ _SOFTPLUS: list[Form] = [
 
 
 def _rational_tanh(m: Counting, z: Number) -> Number:
-    return m.approximated(m.tanh(z), 1.5)  # as XLA has it
+    """As XLA has it. In float64 it stays 7u below 1, from about 18 until it jumps at 20."""
+    return m.approximated(m.tanh(z), np.where(abs(abs(z.value) - 19) < 2, 3.5, 1.5))
 
 
 def _clipped(m: Counting, z: Number, limit: float) -> Number:

@@ -170,10 +170,12 @@ def recurrence(decay, x):
 
 
 def doubling_scan(decay, x):
+    """Its sums are kept in float32. In bfloat16 they have no digit left near a decay of −1."""
+    dtype, (decay, x) = x.dtype, wide(decay, x)
     for shift in (2**k for k in range(math.ceil(math.log2(len(x))))):
         x = torch.cat([x[:shift], x[shift:] + decay[shift:] * x[:-shift]])
         decay = torch.cat([decay[:shift], decay[shift:] * decay[:-shift]])
-    return x + 0 * decay
+    return (x + 0 * decay).to(dtype)
 
 
 class Block(nn.Module):
