@@ -25,7 +25,7 @@ run: .venv/linked
 
 # One thread each, since the tests themselves run side by side.
 test: .venv/linked
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal
 
 lint: .venv/linked
 	$(BIN)/ruff check .

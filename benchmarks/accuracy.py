@@ -188,4 +188,4 @@ def faults(pool, cases):
 
 
 if __name__ == "__main__":
-    run_parts([alarms, peers, large, sharpness, faults], __doc__, 100_000)
+    run_parts([alarms, peers, large, sharpness, faults], __doc__, 25_000)

@@ -3,7 +3,7 @@
 python benchmarks/operations_speed.py [small] [checks] [large] [interfaces] [scaling]
 """
 
-import resource
+import re
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -99,13 +99,18 @@ def _autograd(plain, shapes):
     torch.autograd.grad(output, inputs, torch.randn_like(output))
 
 
+def _peak():
+    """In GB, on Linux. The peak in getrusage would be inherited from the parent."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 2**20
+
+
 def _time_and_peak(name, ours):
     """In a process of its own, whose peak then grows by this work alone."""
     plain, shapes, make = LARGE[name]
     check(rms_at(2, 2), cases=1)  # for the imports
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    before = _peak()
     seconds = timed(partial(check, make(), cases=1) if ours else partial(_autograd, plain, shapes))
-    return seconds, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 2**20
+    return seconds, _peak() - before
 
 
 def large():
@@ -136,7 +141,7 @@ def interfaces():
         "record": "record adapter.py -o baseline.jsonl",
         "explain, one case": f"explain {saved}",
     }
-    works = [command(f"backcheck {line}", int("faulty" in line)) for line in lines.values()]
+    works = [command(f"backcheck {line}", int(":faulty" in line)) for line in lines.values()]
     rows = zip(lines, map(shown, medians(*works, rounds=3)))
     table("A norm, from a cold start", ["command", "time"], rows)
 

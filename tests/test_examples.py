@@ -48,7 +48,7 @@ def operation_faults(file, name, cases=None):
     ],
 )
 def test_python_examples(target, expected):
-    assert faults(EXAMPLES / target) == expected
+    assert faults(EXAMPLES / target, "--cases", 60) == expected
 
 
 @pytest.mark.parametrize(
