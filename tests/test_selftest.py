@@ -75,8 +75,8 @@ def test_the_default_selftest():
 
 
 def test_the_frameworks_agree_to_rounding():
-    tally = cross_check(frameworks()[0], 100, 1, lambda: None)
-    assert tally.on_kinks > 0
+    tally = cross_check(frameworks()[0], 200, 1, lambda: None)
+    assert tally.on_kinks > 5
     assert tally.violation is None and max(tally.worst["torch"], tally.worst["jax"]) < 1e-12
 
 
