@@ -122,6 +122,25 @@ def test_cases_are_exact_fresh_and_clear_of_kinks(dtype):
                 assert not near_kink(f, envelope.q(k), envelope.tolerance("q", k)).any()
 
 
+@pytest.mark.parametrize("keys", [{}, {"targets": "one_hot"}])
+def test_no_seed_leaves_out_what_only_one_case_holds(keys):
+    declaration = faulty.make(None, **keys).declaration
+    for seed in range(40):
+        recipes = list(islice(plan(declaration, seed, extreme=True), 200))
+        endings = {(r.style, r.activations[-1].name, r.loss.name) for r in recipes}
+        for style in (Style.SATURATED, Style.EXTREME, Style.LABELS):
+            assert {(style, f, "cross_entropy") for f in ("softmax", "sigmoid")} <= endings
+        assert max(len(r.activations) for r in recipes if r.style is Style.SATURATED) <= 4
+        assert any(min(r.samples, *r.sizes[1:3]) > 64 for r in recipes)
+        on_kinks = {
+            f
+            for r in recipes
+            for f, units in zip(r.activations, r.sizes[1:])
+            if r.style is Style.KINKS and units >= 7
+        }
+        assert {f.name for f in on_kinks} >= {"relu", "leaky_relu", "relu6", "hard_tanh", "selu"}
+
+
 def test_a_candidate_may_overwrite_its_case_and_reuse_its_buffers():
     right = faulty.make(None, **BASE)
 

@@ -70,6 +70,8 @@ def test_a_scaled_layer_is_located_and_not_named(error):
 def test_shrinking_ends_at_the_threshold():
     [wide] = checked(faulty.make("hidden_scratch_holds_16")).failures
     assert wide.case.sizes == [1, 17, 1] and "width 17" in wide.message
+    [blocked] = checked(faulty.make("blocked_product_drops_its_last_samples")).failures
+    assert "65 samples" in blocked.message and "exactly 0" not in blocked.message
     [many] = checked(faulty.make("samples_after_32_dropped")).failures
     assert (many.case.sizes, len(many.case.x)) == ([1, 1], 33) and "33 samples" in many.message
 

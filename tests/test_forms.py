@@ -1,7 +1,6 @@
 """Each function's error model, against the measured error of the sound ways to write it."""
 
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 import pytest
@@ -21,6 +20,7 @@ from backcheck.properties.engine.compare import excess
 from backcheck.properties.networks.answers import read
 from backcheck.properties.networks.cases.ranges import Scope, q_limits
 from candidates import correct
+from support import TESTS
 
 # One function's error must leave room, within a tolerance, for those of the steps around it.
 MOST_SPREADS = 2.25
@@ -79,9 +79,8 @@ def test_jaxs_log1p_where_it_is_weakest():
 
 
 def test_jaxs_tanh_where_it_stops_short_of_one():
-    candidate = correct.make("jax_grad", "float64", reduction="mean")
-    case = candidate.family.build(next(islice(candidate.family.plan(16021), 1041, None))).case
-    assert case.names[2] == "mish" and verify(case, candidate(case)).verdict == "pass"
+    case = Case.load(TESTS / "samples/mish-near-19.json")
+    assert verify(case, correct.make("jax_grad", "float64")(case)).verdict == "pass"
 
 
 def test_a_subnormal_jacobian_in_float16():

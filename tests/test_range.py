@@ -68,6 +68,15 @@ def test_no_largest_accepts_trouble_with_tiny_values():
     assert begins(report) == pytest.approx(1e-4, rel=0.05) and "largest=" not in message(report)
 
 
+@pytest.mark.parametrize("dtype, floor", [("float64", 1e-6), ("float32", 1e-4)])
+def test_a_guarded_norm_is_a_fault_of_range_until_it_is_declared(dtype, floor):
+    candidate = faulty.make("cosine_norm_clamped", dtype, activations=["tanh", "identity"])
+    report = checked(candidate)
+    assert [failure.equation for failure in report.failures] == ["range"]
+    assert floor / 3 < begins(report) < 1.1 * floor and report.features["cosine"] == "fail"
+    assert checked(redeclared(candidate, compute=advised(report, "compute"))).verdict == "pass"
+
+
 def test_a_wrong_equation_is_no_fault_of_range():
     for seed in range(4):
         report = checked(faulty.make("output_delta_clipped", **ELU), seed=seed, cases=60)

@@ -111,7 +111,7 @@ def hostile_report():
 
     inner = faulty.make("missing_sum", activations=["identity"], losses=["squared_error"])
     hostile.__name__ = HOSTILE
-    return checked(redeclared(inner, hostile), cases=20, corpus="corpus")
+    return checked(redeclared(inner, hostile), cases=60, corpus="corpus")
 
 
 def test_a_candidates_text_stays_text():

@@ -1,5 +1,6 @@
 """What a message says of a network's fault."""
 
+import math
 from collections.abc import Iterator
 
 from backcheck.impl.words import count, listed
@@ -104,7 +105,10 @@ class NetworkMessage(Message):
         if self.fault.slip:
             return
         yield from super().advice()
-        convention = self.fault.convention
+        onset, convention = self.fault.onset, self.fault.convention
+        if onset and not onset.large and self.trial.envelope.L.function.normalises:
+            digits = min(15, round(-math.log10(self.trial.envelope.precision.u)))
+            yield f"If you guard the outputs' norm on purpose, declare compute={digits}."
         if convention and convention.loss is None and not convention.change.startswith("returns"):
             yield WITHOUT_LOSS
 

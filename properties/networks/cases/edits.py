@@ -17,6 +17,7 @@ from backcheck.properties.networks.cases.build import build
 from backcheck.properties.networks.cases.ranges import (
     Scope,
     has_exponential_residual,
+    is_faint,
     is_softmax,
     q_limits,
 )
@@ -148,6 +149,8 @@ def raised(case: Case, floor: float) -> Case:
         return np.where(abs(array) < min(floor, TINY), np.sign(array) * floor, array)
 
     layers = [replace(layer, weights=lift(layer.weights)) for layer in case.layers]
+    if is_faint(case):
+        layers[-1].biases = lift(layers[-1].biases)
     return replace(case, x=lift(case.x), layers=layers)
 
 

@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backcheck.impl.table import Function
+from backcheck.impl.maths import FLOATS
+from backcheck.impl.network.case import Case
+from backcheck.impl.table import Bound, Function
 from backcheck.oracles.network.envelope import NetworkEnvelope
 from backcheck.oracles.rounding.precision import Precision
-from backcheck.properties.engine.family import Extent, Level
+from backcheck.properties.engine.family import TINY, Extent, Level
 
 
 class Scope(NamedTuple):
@@ -34,6 +36,28 @@ def is_softmax(f: Function, L: Function | None) -> bool:
 def has_exponential_residual(L: Function) -> bool:
     """Whether the loss may take the exponential of a − y, as any formula may."""
     return L.targets == "any" and not L.algebraic
+
+
+def faintest(f: Function, L: Function, precision: Precision) -> float:
+    """How far the last layer may be scaled down under a loss that divides by the outputs' norm.
+
+    Libraries guard that norm with a floor of 1e-8, or add 1e-12, which only float64 can tell.
+    """
+    if not L.normalises or precision.half or precision.absolute:
+        return 1
+    if f.kinks or f.coupled or Bound(f, FLOATS, f.default)(np.float64(0)) != 0:
+        return 1
+    added = 1e-12 / precision.u if precision.u > 1e-12 else 0
+    least = max(1e-7, added, 0 if f.algebraic else 1000 * precision.u)
+    return least if least < TINY / 10 else 1
+
+
+def is_faint(case: Case) -> bool:
+    """Whether a loss divides by the norm of outputs whose weights and biases are all tiny."""
+    last = case.layers[-1]
+    if abs(last.biases).max() >= TINY or abs(last.weights).max() >= TINY:
+        return False
+    return case.functions()[1].function.normalises
 
 
 def q_limits(f: Function, L: Function | None, units: int, scope: Scope) -> tuple[float, float]:
@@ -90,6 +114,8 @@ def magnitude(envelope: NetworkEnvelope) -> float:
 
 def extent(envelope: NetworkEnvelope) -> Extent:
     arrays = [envelope.case.x, *(layer.weights for layer in envelope.case.layers)]
+    if is_faint(envelope.case):
+        arrays.append(envelope.case.layers[-1].biases)
     smallest = min(float(abs(array).min(where=array != 0, initial=1)) for array in arrays)
     ordinary = in_range(envelope, Scope(envelope.precision, math.inf))
     return Extent(smallest, magnitude(envelope), not ordinary)
@@ -123,7 +149,9 @@ def _loss_in_range(envelope: NetworkEnvelope, scope: Scope) -> bool:
         return bool(abs(a - envelope.case.y).max() <= 1.05 * scope.exp_limit)
     if L.normalises:  # its textbook derivative divides by ‖a‖³
         size, largest = np.sqrt((a * a).sum(axis=1)), scope.precision.narrowest.huge ** (1 / 3)
-        return bool(size.min() > 0.1 and size.max() < 0.7 * largest)
+        f = envelope.f[len(envelope.f)].function
+        least = 0.1 * (faintest(f, L, scope.precision) if is_faint(envelope.case) else 1)
+        return bool(size.min() > least and size.max() < 0.7 * largest)
     return True
 
 

@@ -26,13 +26,15 @@ class Style(Enum):
     LARGE = auto()  # pre-activations up to `largest`
     APART = auto()  # a softmax's rows
     SCALED = auto()  # large and tiny inputs and weights
+    FAINT = auto()  # outputs of a tiny norm
     EXTREME = auto()
 
     @property
     def level(self) -> Level:
         if self is Style.EXTREME:
             return Level.EXTREME
-        return Level.LARGE if self in (Style.LARGE, Style.APART, Style.SCALED) else Level.ORDINARY
+        beyond = (Style.LARGE, Style.APART, Style.SCALED, Style.FAINT)
+        return Level.LARGE if self in beyond else Level.ORDINARY
 
     @property
     def saturates(self) -> bool:

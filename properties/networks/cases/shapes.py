@@ -12,27 +12,38 @@ DEPTHS = (5, 6, 7, 8, 8, 9, 10, 12, 16)
 ROOMY = {Style.SATURATED: (11, 14), Style.LARGE: (9, 12), Style.KINKS: (7, 10)}
 # Tiles of 128 leave a corner where two dimensions both pass that size.
 CORNERS = ("last layer", "first layer", "inner layer", "batch and units", "batch and inputs")
-_DEALT = 146  # of the first 200 cases, those that are neither special nor take another's shape
+# All three dimensions of a product pass 64. At 128, a scalar autograd would take a minute.
+CUBES = ("batch and first layer", "batch and inner layer")
 
 
 class Shape(NamedTuple):
     kind: str
     size: int = 0
 
+    @property
+    def is_corner(self) -> bool:
+        return self.kind in (*CORNERS, *CUBES)
 
-def shapes_of(declaration: Declaration) -> list[Shape]:
+    @property
+    def is_plain(self) -> bool:
+        """In another style, a corner's few units might be dead, or a deep gradient lost."""
+        return self.is_corner or (self.kind == "depth" and self.size > 4)
+
+
+def shapes_of(declaration: Declaration, dealt: int) -> list[Shape]:
     shapes = [Shape(kind, n) for kind in ("inputs", "width", "outputs", "batch") for n in EDGES]
     shapes += [Shape("depth", n) for n in DEPTHS]
     shapes += [Shape("square", n) for n in (2, 2, 3, 3, 4, 5, 8, 16, 17, 33)]
     shapes += [Shape("broad", n) for n in (9, 17, 33, 33, 65)]
     shapes += [Shape(kind, 133) for kind in CORNERS]
+    shapes += [Shape(kind, 66) for kind in CUBES]
     shapes += [Shape("tiled", n) for n in (9, 17, 33, 65)]
     shapes += [Shape("different")] * 8 + [Shape("narrow")] * 8 + [Shape("tiny")] * 20
     for kind in ("depth", "width", "batch", "inputs", "outputs"):
         high = getattr(declaration, kind).high
         if high and high <= (64 if kind == "depth" else 4096):
             shapes.append(Shape(kind, high))
-    return shapes + [Shape("small")] * (_DEALT - len(shapes))
+    return shapes + [Shape("small")] * (dealt - len(shapes))
 
 
 def dimensions(
@@ -59,9 +70,9 @@ def dimensions(
     elif kind == "broad":
         sizes[:2] = n + rng.randint(0, 2), n + rng.randint(0, 2)
         samples = max(1, int(600 / n**1.3))
-    elif kind == "tiled":  # the only kind that is large in the batch and in a layer at once
+    elif kind == "tiled":
         sizes[:2], samples = [n if n < 60 else 2, n], n
-    elif kind in CORNERS:
+    elif shape.is_corner:
         a, b, few = n + rng.randint(0, 3), n + rng.randint(0, 3), rng.randint(2, 3)
         samples, *layout = {
             "last layer": (2, a, b),
@@ -69,6 +80,8 @@ def dimensions(
             "inner layer": (2, few, a, b, few),
             "batch and units": (a, few, b, few),
             "batch and inputs": (a, b, few),
+            "batch and first layer": (n, a, b, few),
+            "batch and inner layer": (n, few, a, b, few),
         }[kind]
         depth = min(max(len(layout) - 1, declaration.depth.low), declaration.depth.high or 1000)
         sizes = [*layout, *[few] * depth][: depth + 1]

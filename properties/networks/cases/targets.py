@@ -37,7 +37,10 @@ def draw_targets(
             classes[-1], classes[0] = 0, max(n, 2) - 1
         return one_hot(classes, n, kind)
     if kind == "distribution":
-        return rng.multinomial(_GRAIN, rng.dirichlet(np.ones(n), samples)) / _GRAIN
+        y: Array = rng.multinomial(_GRAIN, rng.dirichlet(np.ones(n), samples)) / _GRAIN
+        if confidently_wrong:
+            y[0] = np.roll(y[0], a[0].argmin() - y[0].argmax())
+        return y
     if kind == "signs":
         return rng.choice([-1.0, 1.0], a.shape)
     if kind == "unit":
@@ -46,16 +49,20 @@ def draw_targets(
             y[0] = a[0] < (0.5 if L.function.logarithmic else 0)
         return y
     far = 1.0
-    if style is Style.FAR or (
-        style is Style.SCALED and precision.half
-    ):  # or a tiny gradient is flushed
+    flushes = style is Style.SCALED and precision.half  # a tiny gradient, unless y is far off
+    if style is Style.FAR or flushes:
         far = 12.0 if precision.half else 10 ** rng.uniform(1.2, 3.3)
     elif style is Style.SCALED and soft:  # with large weights, these give the largest deltas
         far = scope.largest
     if declaration.bounded:
         far = min(far, scope.largest / 8)
     if kind == "counts":
-        return far * (rng.uniform(0, 4, a.shape) if soft else rng.poisson(1.5, a.shape))
+        y = far * (rng.uniform(0, 4, a.shape) if soft else rng.poisson(1.5, a.shape))
+        if confidently_wrong:
+            y.flat[a.argmin()] = 2
+        if style is Style.ZEROS:
+            y[:, ::2] = 0
+        return y
     if style is Style.POSITIVE:  # the likeliest domain of a formula that is not defined everywhere
         return rng.uniform(0.1, 0.9, a.shape)
     y = rng.normal(size=a.shape)
@@ -70,6 +77,8 @@ def draw_targets(
         )
     else:
         y = a + y / 4 if style is Style.CALM else y * far
+    if style is Style.ZEROS:
+        y[:, ::2] = 0
     if not has_exponential_residual(L.function):
         return y
     limit = scope.exp_limit * 0.95

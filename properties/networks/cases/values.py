@@ -5,7 +5,7 @@ import numpy as np
 from backcheck.impl.dtypes import Array
 from backcheck.impl.table import Bound
 from backcheck.properties.networks.cases.kinks import kink_points
-from backcheck.properties.networks.cases.ranges import Scope, is_softmax, q_limits
+from backcheck.properties.networks.cases.ranges import Scope, faintest, is_softmax, q_limits
 from backcheck.properties.networks.cases.recipe import Recipe, Style
 from backcheck.properties.networks.declaration import Declaration
 
@@ -53,6 +53,8 @@ def parameters(
     heaviest = np.maximum(np.maximum(w.max(axis=1), -w.min(axis=1)) * abs(gain), abs(b))
     overshoot = np.max([q.max(axis=0) / high, q.min(axis=0) / low, heaviest / most], axis=0)
     fit = 1 / np.maximum(1, overshoot)
+    if style is Style.FAINT and loss:
+        fit *= faintest(f.function, loss, scope.precision)
     w *= (gain * fit)[:, None]
     b *= fit
     if style is Style.APART and is_softmax(f.function, loss):

@@ -11,6 +11,7 @@ from backcheck.impl.network.case import Case, Layer
 from backcheck.oracles.high_precision import high_precision
 from backcheck.oracles.network.envelope import NetworkEnvelope, Part
 from backcheck.properties.engine.diagnosis import Diagnosis, has_narrow_sums
+from backcheck.properties.engine.digits import as_bad
 from backcheck.properties.engine.family import Symptom
 from backcheck.properties.engine.trials import is_right
 from backcheck.properties.networks.aliases import NetworkTrial
@@ -65,8 +66,10 @@ class NetworkDiagnosis(Diagnosis[Declaration, NetworkEnvelope]):
         if fault.equation == "state":
             fault.names = naming.not_cleared(small, self.examiner)
             return
-        if not small.case.x.all():
-            fault.conditions.append("an input of exactly 0")
+        if not (x := small.case.x).all():
+            filled = self.examiner.declared(lambda: replace(small.case, x=np.where(x, x, 1)))
+            if not as_bad(self.examiner.trial(filled), small):
+                fault.conditions.append("an input of exactly 0")
         if fault.equation == "shape":
             fault.names = naming.transposed(small)
         elif small.answer and fault.equation != "non_finite":

@@ -9,7 +9,7 @@ from backcheck.impl.network.case import Case
 from backcheck.properties.engine.family import Level, Traits
 from backcheck.properties.networks.aliases import NetworkExaminer, NetworkTrial
 from backcheck.properties.networks.cases import edits
-from backcheck.properties.networks.cases.ranges import in_range, scope_of
+from backcheck.properties.networks.cases.ranges import in_range, is_faint, scope_of
 from backcheck.properties.networks.cases.recipe import Recipe
 from backcheck.properties.networks.declaration import Declaration
 from backcheck.properties.networks.diagnosis.fault import NetworkFault
@@ -46,6 +46,8 @@ class Experiments:
 def find_needs(fault: NetworkFault, experiments: Experiments) -> None:
     case, declaration = fault.trial.case, experiments.declaration
     needed = {name: _is_needed(name, fault, experiments) for name in dict.fromkeys(case.names)}
+    if is_faint(case):  # with any activation that lets the outputs vanish
+        needed |= {case.layers[-1].activation: False, case.loss: True}
     fault.conditions = [name for name in needed if needed[name]]
     fault.needs = Traits(frozenset(fault.conditions), fault.trial.traits.sizes)
     fault.suspects = frozenset(name for name in needed if needed[name] is None)

@@ -301,6 +301,16 @@ class WeightGradientCornerLeftAtZero(Backprop):
         return gradient
 
 
+@fault("blocked_product_drops_its_last_samples", "batch")
+class BlockedProductDropsItsLastSamples(Backprop):
+    """Only a product that is large in every dimension takes the blocked path."""
+
+    def weight_gradient(self, k):
+        delta, r = self.delta[k], self.r[k - 1]
+        n = 64 if min(*delta.shape, r.shape[1]) > 64 else len(r)
+        return delta[:n].T @ r[:n]
+
+
 @fault("weight_gradient_clipped_by_sample", "weight_gradient")
 class WeightGradientClippedBySample(Backprop):
     """Each sample's share is scaled to a norm of at most 20, as in private training."""
@@ -536,6 +546,13 @@ class TinyInputsDropped(Backprop):
     def load(self, case):
         super().load(case)
         self.x = self.x * (abs(self.x) >= 1e-4)
+
+
+@fault("cosine_norm_clamped", "range", losses=["cosine"])
+class CosineNormClamped(Backprop):
+    def loss_slope(self):
+        floor = 1e-6 if self.case.dtype == "float64" else 1e-4
+        return super().loss_slope() * norm(self.a) / np.maximum(norm(self.a), floor)
 
 
 @fault("tiny_weights_pruned", "range")
