@@ -148,7 +148,10 @@ def test_the_page_in_a_browser(tmp_path):
     assert dom.count('<line class="wrong"') == 1
     [named] = [failure for failure in report.failures if failure.mistake]
     assert named.unshrunk.case.summary in dom
-    assert dom.count('<td class="heat4"') > named.case.parameters  # the map is of that larger case
+    mapped, shrunk = (
+        list(case.layers[0].weights.shape) for case in (named.unshrunk.case, named.case)
+    )
+    assert mapped != shrunk and f"dW[1] {mapped}" in dom and '<td class="heat4"' in dom
     assert "missing_sum" in dom and "∂l/∂w[1,1,1]" in dom
 
 
