@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import pairwise
 from typing import Any
 
@@ -265,30 +265,18 @@ class _Interpreter:
                 F.order_tests(x, equation.params["dimension"]) for x in steps[:1]
             ]
 
-        def bound(*reals: Any) -> list[Any]:
-            given = list(others)
-            for i, x in zip(continuous, reals):
-                given[i] = x if is_real(kinds[i]) else jax.lax.complex(x[..., 0], x[..., 1])
-            found = (
-                _bind(equation, given)
-                if steps
-                else equation.primitive.bind(*given, **equation.params)
-            )
-            found = found if equation.primitive.multiple_results else [found]
-            return [jnp.stack([y.real, y.imag], -1) if jnp.iscomplexobj(y) else y for y in found]
-
         def result(k: int, aval: Any) -> Any:
+            alone = len(steps) == len(operands)
+            bound = _bound_alone(equation, k) if alone else partial(_result, equation, others, k)
             if steps and equation.primitive.name in MOVES:  # what it fills in is masked later
-                return F.moved(
-                    steps, lambda *a: np.nan_to_num(_run(lambda *x: bound(*x)[k], *a)).astype(int)
-                )
+                return F.moved(steps, lambda *a: np.nan_to_num(_run(bound, *a)).astype(int))
             if equation.primitive.name == "scatter-add" and steps and is_real(aval):
-                return _added(lambda *x: bound(*x)[k], *steps)
+                return _added(bound, *steps)
             if steps and jnp.issubdtype(aval.dtype, jnp.inexact):
-                opaque = Opaque(equation.primitive.name, lambda *x: bound(*x)[k], _run, _pullback)
+                opaque = Opaque(equation.primitive.name, bound, _run, _pullback)
                 return apply("opaque", *steps, param=opaque)
             with wide_enough("float64"):
-                value = bound(*(step.value for step in steps))[k]
+                value = bound(*(step.value for step in steps))
             return constant(value) if _is_number(value.dtype) else value
 
         return [result(k, each.aval) for k, each in enumerate(equation.outvars)]
@@ -338,6 +326,24 @@ def _origin(equation: Any, outer: Origin | None) -> Origin:
     return outer._replace(call=found.call) if outer and not found.source else found
 
 
+def _result(equation: Any, others: Sequence[Any], k: int, *reals: Any) -> Any:
+    """An equation's result k. The `reals` take the places of its continuous operands."""
+    given, fresh = list(others), iter(reals)
+    for i, kind in enumerate(each.aval for each in equation.invars):
+        if jnp.issubdtype(kind.dtype, jnp.inexact):
+            x = next(fresh)
+            given[i] = x if is_real(kind) else jax.lax.complex(x[..., 0], x[..., 1])
+    found = _bind(equation, given) if reals else equation.primitive.bind(*given, **equation.params)
+    y = found[k] if equation.primitive.multiple_results else found
+    return jnp.stack([y.real, y.imag], -1) if jnp.iscomplexobj(y) else y
+
+
+@lru_cache(maxsize=256)
+def _bound_alone(equation: Any, k: int) -> Callable[..., Any]:
+    """The same function for every case of a shape, so that its derivative is compiled once."""
+    return partial(_result, equation, [None] * len(equation.invars), k)
+
+
 def _bind(equation: Any, operands: list[Any]) -> Any:
     """In the operands' dtype, and not in the one that it was traced in."""
     name, p = equation.primitive.name, equation.params
@@ -371,6 +377,7 @@ def _run(function: Callable[..., Any], *reals: Array) -> Array:
         return np.asarray(function(*map(jnp.asarray, reals)), float)
 
 
+@lru_cache(maxsize=256)
 def _pullback(function: Callable[..., Any], i: int) -> Callable[..., Any]:
     def pullback(*reals: Any) -> Any:
         *args, g = reals
