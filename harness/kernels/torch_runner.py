@@ -1,8 +1,8 @@
 """Running a PyTorch kernel on a case, and watching what it does to its tensors."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -118,9 +118,7 @@ class Runner(KernelRunner):
         ys, gs = zip(*used)
         try:
             with torch.autocast(torch.device(self.device).type, enabled=False):
-                found = torch.autograd.grad(
-                    ys, list(wanted.values()), gs, True, graph, materialize_grads=True
-                )
+                found = _gradients(ys, gs, list(wanted.values()), graph)
         except RuntimeError as error:
             if "invalid gradient at index" in str(error) or "incorrect number of gradients" in str(
                 error
@@ -149,6 +147,11 @@ class Runner(KernelRunner):
         first: dict[str, Tensor],
     ) -> dict[Part, Any]:
         """A second backward pass: its first gradient, and any that differs."""
+        with suppress(Exception):  # a function that is used twice has two forward passes pending
+            others = tensors(case, self.device)
+            for name in wanted:
+                others[name] = others[name].flip(tuple(range(others[name].ndim))).requires_grad_()
+            self.call({name: each.clone() for name, each in others.items()}, case.settings)
         try:
             second = self._backward(outputs, self._upstream(outputs, case)[1], wanted)
         except Exception:  # it is no silent fault to refuse
@@ -191,6 +194,21 @@ class Runner(KernelRunner):
         return {
             Part(SECOND, name): g.reshape(shape) for (name, g), shape in zip(second.items(), shapes)
         }
+
+
+def _gradients(
+    ys: Sequence[Tensor], gs: Sequence[Tensor], leaves: list[Tensor], graph: bool
+) -> Sequence[Tensor]:
+    try:
+        return torch.autograd.grad(ys, leaves, gs, True, graph, materialize_grads=True)
+    except RuntimeError as error:
+        if "use_reentrant" not in str(error):
+            raise
+    # Such a checkpoint allows only the call that also writes to every other tensor's `grad`.
+    for leaf in leaves:
+        leaf.grad = torch.zeros_like(leaf)
+    torch.autograd.backward(ys, gs, True, graph)
+    return [cast(Tensor, leaf.grad) for leaf in leaves]
 
 
 def _handed(leaves: dict[str, Tensor], case: OperationCase) -> dict[str, Tensor]:

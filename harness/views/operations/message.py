@@ -71,7 +71,11 @@ class OperationMessage(Message):
 
     def what_is_wrong(self) -> str:
         if self.trial.wrong and self.shown_part().field == AGAIN:
-            return "A second backward pass through the same graph silently gives another gradient."
+            return (
+                "A second backward pass through the same graph, after another forward call,"
+                " silently gives another gradient. Look for a saved tensor that is overwritten,"
+                " or that is kept outside ctx."
+            )
         if self.trial.wrong and self.shown_part().field == TIED:
             return "At a tie, the shares of the gradient do not add up to the whole."
         return super().what_is_wrong()
