@@ -153,7 +153,9 @@ class OperationEnvelope(Envelope):
         value, noise = self._survey[1].values[step], Variances(self.precision)
         # Another order of sums may leave any entry with an error of a typical entry's size.
         variance = noise.rounding(value, value) + (noise.u * np.mean(abs(value))) ** 2
-        variance = np.asarray(variance + variances()[step])
+        # A gradient that fades through many steps may stick at the least subnormal numbers.
+        stuck = 4 * self.precision.narrowest.u * self.precision.tiny
+        variance = np.asarray(variance + variances()[step] + (value != 0) * stuck**2)
         slack = self._slack[step].total() if free and self.on_kink and step in self._slack else None
         slack = None if slack is None else slack * (1 + 2 * SPREADS * noise.u)
         size = None
@@ -209,7 +211,7 @@ class OperationEnvelope(Envelope):
         return [
             k
             for k, each, able in zip(self.wanted, np.split(wrong, ends), free)
-            if able and each.any()
+            if (able or self._together) and each.any()
         ]
 
     @cached_property
@@ -218,13 +220,26 @@ class OperationEnvelope(Envelope):
 
     @property
     def has_ties(self) -> bool:
-        return self.settled and self.on_kink and bool(self._groups.max() + 1 < len(self._groups))
+        return self.settled and bool(
+            self._together or (self.on_kink and self._groups.max() + 1 < len(self._groups))
+        )
+
+    @cached_property
+    def _together(self) -> "OperationEnvelope | None":
+        """A frozen input's entries were moved with the rest, and their shares are not given."""
+        if self.tape is None or self.tape.together is None or self.case.frozen:
+            return None
+        envelope = OperationEnvelope(self.case, self.tape.together, self.precision, self.wanted)
+        return envelope if envelope.settled else None
 
     def _by_value(self, arrays: list[Array]) -> Array:
         return np.bincount(self._groups, np.concatenate(arrays, None, dtype=float))
 
     def _tied(self, variances: Any) -> Band:
         parts, rng = [Part(GRADIENT, name) for name in self.wanted], np.random.default_rng(0)
+        if self._together:
+            bands = zip(*map(self._together.band, parts))
+            return Band(*(self._by_value(list(arrays)) for arrays in bands))
         outcomes = [replayed(self.steps, kinks.chosen(self.doubts.open, rng)) for _ in range(3)]
         sums = np.array(
             [self._by_value([each[self.results[p]] for p in parts]) for each in outcomes]

@@ -53,7 +53,7 @@ def by_differences(
         return np.array([terms.sum(), abs(terms).sum()])
 
     start = np.ones(_DIRECTIONS)
-    found, _, error = slopes(total, start, centre := total(start), 2.0**-15)
+    found, error, *_ = slopes(total, start, centre := total(start), np.diag(start) * 2.0**-15)
     error = error[:, 0] + 1e-9 * centre[1]
     if not error.max() <= 1e-4 * max(1, centre[1]):
         raise Abstain("a step crosses a kink, or the steps do not agree")

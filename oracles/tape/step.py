@@ -373,6 +373,7 @@ class Tape:
     random: bool = False  # whether it drew from the framework's generator
     coarsest: str = "float64"  # of the dtypes that the plain version used
     estimated: bool = False  # whether its derivatives come from finite differences
+    together: "Tape | None" = None  # then the same again, with equal entries moved as one
 
     def steps(self) -> list[Step]:
         return ordered([*self.inputs.values(), *self.outputs, *self.decisions])
