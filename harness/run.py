@@ -183,5 +183,10 @@ def _doubts(search: Search, options: Options, report: Report) -> Iterator[str]:
         yield "An answer was outside the envelope, but so was a second way to the truth."
     if 4 * report.cases < asked or not report.cases:
         yield f"Only {report.cases} of {count(asked, 'case')} could be judged."
+        if report.unjudged > report.declined:
+            yield (
+                "In the others, rounding could hide the gradient, or change an index or a branch."
+                " Try a wider dtype, smaller sizes, or bounds on the inputs."
+            )
         return
     yield from search.coverage.doubts(report.features, whole=not (options.shard or options.stored))

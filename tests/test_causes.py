@@ -134,3 +134,26 @@ def test_a_second_backward_pass_that_differs_hides_no_other_fault():
     twice = sound.function(lambda x, y: (x * x / 2 + y, (x.clone(), y)), backward)
     kernel = backcheck.kernel(twice, lambda x, y: x * x / 2 + y, inputs={"x": "d", "y": "d"})
     assert [each.equation for each in checked(kernel, cases=30).failures] == ["state", "gradient"]
+
+
+def test_a_term_that_is_left_out_is_no_factor():
+    def dice(p, t):
+        return 1 - (2 * (p * t).sum() + 1) / (p.sum() + t.sum() + 1)
+
+    def backward(g, p, t):
+        p, below = p.float(), p.float().sum() + t.sum() + 1
+        return [-g * (2 * t * below - 2 * (p * t).sum()) / below**2]
+
+    fused = sound.function(lambda p, t: (dice(p.float(), t).to(p.dtype), (p, t)), backward)
+    inputs = {"p": backcheck.real("n d", min=0, max=1), "t": backcheck.mask("n d")}
+    report = checked(backcheck.kernel(fused, dice, inputs=inputs, dtype="bfloat16"), seed=1)
+    assert [each.mistake for each in report.failures] == [None]
+
+
+def test_a_term_that_a_long_sum_drops_is_no_narrow_sum():
+    fused = sound.function(
+        lambda x: (x.expand(200, -1).clone(), ()), lambda g: [g[:199].float().sum(0)]
+    )
+    keys = {"inputs": {"x": "d"}, "axes": {"d": [1, 4]}, "dtype": "bfloat16"}
+    report = checked(backcheck.kernel(fused, lambda x: x.expand(200, -1), **keys), cases=8)
+    assert [each.mistake for each in report.failures] == [None]

@@ -87,6 +87,8 @@ class Message(ABC):
         elif fault.digits and self.size and self.size < 10.0 ** (2 - fault.digits):
             yield f"Your results are right to about {fault.digits} digits, and no further."
             return
+        elif fault.digits and not fault.names:
+            yield f"Small entries are wrong, as in code that keeps about {fault.digits} digits."
         elif not fault.names or fault.equation == "state":
             yield self.what_is_wrong()
         yield from self.mistake()

@@ -3,7 +3,10 @@
 Rounding changes when the inputs move a little, and a mistake does not.
 """
 
+from copy import copy
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +19,7 @@ from backcheck.oracles.rounding.noise import SPREADS
 from backcheck.properties.engine.answers import Ask, Broken, Unsupported
 from backcheck.properties.engine.compare import QUARTER, most
 from backcheck.properties.engine.family import COSTLY
-from backcheck.properties.engine.trials import Trial
+from backcheck.properties.engine.trials import Examiner, Trial
 from backcheck.properties.operations.cases.values import conformed
 from backcheck.properties.operations.declaration import Declaration
 
@@ -44,6 +47,27 @@ def is_noise(trial: Trial[OperationEnvelope], ask: Ask) -> bool:
         if n == _FEW - 1 and _lasting(ratios, 6) > 1:  # a plain mistake needs no more
             return False
     return _lasting(ratios, 2 / NUDGES**0.5) < 0.8 and most(abs(np.array(ratios))) < 4 * _MOST
+
+
+@np.errstate(all="ignore")
+def error_persists(trial: Trial[OperationEnvelope], examiner: Examiner[Any, Any]) -> bool:
+    """Whether the worst error stays much the same when the numbers move, as no sum's drift does."""
+    if (part := next((p for p in trial.wrong if p.field not in (KEPT, TIED)), None)) is None:
+        return False
+    tolerance = trial.envelope.band(part).tolerance
+    before = _errors(trial.envelope, part, trial.answer[part], tolerance).ravel()
+    worst = np.argmax(abs(before))
+    for n in range(_FEW):
+        case = nudged(trial.case, examiner.declaration, n, 0.03)
+        upstream = [rounded(g * (1.15 + n / 5), case.dtype) for g in case.upstreams]
+        case = replace(case, upstream=upstream if case.several else upstream[0])
+        again = examiner.trial(examiner.declared(partial(copy, case)))
+        if not (again and part in again.answer):
+            return False
+        after = _errors(again.envelope, part, again.answer[part], tolerance).ravel()[worst]
+        if not 2 / 3 < after / before[worst] / (1.15 + n / 5 if part.is_gradient else 1) < 3 / 2:
+            return False
+    return True
 
 
 def _lasting(ratios: list[Array], deviations: float) -> float:

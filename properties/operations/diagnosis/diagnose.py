@@ -31,6 +31,7 @@ from backcheck.properties.operations.diagnosis.fault import (
 )
 from backcheck.properties.operations.diagnosis.shrink import OperationShrinker
 from backcheck.properties.operations.keys import declare
+from backcheck.properties.operations.noise import error_persists
 from backcheck.properties.operations.opinions import confirmed
 from backcheck.properties.operations.suggestions import suggested_axes
 
@@ -60,6 +61,9 @@ class OperationDiagnosis(Diagnosis[Declaration, OperationEnvelope]):
         fault.conditions += [f"{_named(name)} {layout}" for name, layout in case.layouts.items()]
         fault.conditions += [f"{name} frozen" for name in case.frozen]
         fault.conditions += _sizes_needed(sizes, declaration)
+        upstream = max((float(abs(g).max(initial=0)) for g in case.upstreams), default=0)
+        if upstream > 1e3 or 0 < upstream < 1e-3:
+            fault.conditions.append(f"an upstream gradient of {upstream:.1g}")
         self._add_inputs(fault, [fault.trial, first])
         if fault.kind == "mutation":
             fault.overwritten = [
@@ -135,7 +139,9 @@ class OperationDiagnosis(Diagnosis[Declaration, OperationEnvelope]):
         if fault.names or fault.reading:
             return
         fault.names = lower_precision(evidence)
-        if not fault.names and all(map(has_narrow_sums, trials)) and self._needs_long_sums(fault):
+        if fault.names or not (all(map(has_narrow_sums, trials)) and self._needs_long_sums(fault)):
+            return
+        if not error_persists(trials[-1], self.examiner):
             fault.names = [Name(LOWER_PRECISION, has_narrow_sums, fault.trial.case.dtype)]
             fault.narrow_sums = True
 

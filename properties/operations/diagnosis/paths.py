@@ -168,7 +168,7 @@ def path(evidence: OperationEvidence) -> tuple[Cause, Explains] | None:
 
     # The smallest case may have lost the step, as a mean over one number does.
     shown = evidence.small if explains(evidence.small) else fitters[0].trial
-    if not (_holds(evidence, explains) and (shown is evidence.small or _is_degenerate(evidence))):
+    if not (_holds(evidence, explains) and (shown is evidence.small or _moved(evidence, factor))):
         return None
     agreeing = [
         g
@@ -185,10 +185,12 @@ def _holds(evidence: OperationEvidence, explains: Explains) -> bool:
     return all(map(explains, evidence.alike)) and 2 * sum(others) >= len(others)
 
 
-def _is_degenerate(evidence: OperationEvidence) -> bool:
-    envelopes = evidence.small.envelope, evidence.failing[0].envelope
-    small, general = (groups(each.tape, each.wanted) for each in envelopes if each.tape)
-    return small.keys() != general.keys()
+def _moved(evidence: OperationEvidence, factor: Factor) -> bool:
+    """Whether the same factor on some other step explains the smallest case."""
+    small, fitter = evidence.small, Fitter(evidence.small)
+    ranked = sorted(fitter.groups, key=lambda group: fitter.misfit(group, factor(small)))
+    rules = (scaled(fitter.groups[group], factor(small)) for group in ranked[:1])
+    return any(evidence.fits(evidence.under(small, replaced=r), small.answer) for r in rules)
 
 
 def _shortlist(fitters: list[Fitter]) -> list[Group]:
@@ -296,13 +298,12 @@ def _quantities(trial: OperationTrial) -> dict[str, Any]:
     found: dict[str, Any] = {
         f"the setting {k}": v for k, v in case.settings.items() if type(v) in (int, float)
     }
+    is_made_up = trial.family.declaration.by_example and not case.builtin
     for name, n in sizes.items():
-        is_made_up = trial.family.declaration.by_example and not case.builtin
-        found[
-            "the number of rows"
-            if name == LEADING
-            else "the size of an axis" + f" ({n})"
-            if is_made_up
-            else f"the size of {name}"
-        ] = n
+        if name == LEADING:
+            found["the number of rows"] = n
+        elif not is_made_up:
+            found[f"the size of {name}"] = n
+        elif n > 2:  # an example's sizes never vary, and a 2 has many other sources
+            found[f"the size of an axis ({n})"] = n
     return found

@@ -50,6 +50,8 @@ def fitting(evidence: OperationEvidence) -> Reading | None:
             for p, a in evidence.matters(t.answer).items()
         )
 
+    if not evidence.failing:  # only a tie's shares are wrong, and any reading fits each of them
+        return None
     every = [*of_settings(evidence), *_of_steps(evidence), *_of_gates(evidence)]
     found = [each for each in every if evidence.supports(partial(fits, evidence, each))]
     return min(found, key=lambda reading: round(distance(reading), 3)) if found else None
