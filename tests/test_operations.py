@@ -3,7 +3,6 @@
 import subprocess
 import sys
 from functools import partial
-from itertools import islice
 
 import pytest
 import torch
@@ -17,7 +16,7 @@ from backcheck.runners.function import ask
 from backcheck.runners.patience import Patience
 from candidates.kernels import builtin, by_hand, faulty, sound, unseen
 from kernel_support import caught, trials_of, with_error
-from support import ENV, checked, message
+from support import ENV, TESTS, checked, message
 
 SOUND = [
     *((builtin, name) for name in builtin.OWN),
@@ -105,20 +104,21 @@ def test_pytorchs_batch_norm_misreads_a_strided_weight():
     assert not torch.allclose(gradient(strided), gradient(strided.contiguous()))
 
 
-@pytest.mark.parametrize(
-    "dtype, seed, n, error", [("float64", 14015, 339, 1e-13), ("float32", 15015, 363, 3e-5)]
-)
-def test_another_order_of_a_scan_is_noise_but_a_mistake_there_is_not(dtype, seed, n, error):
-    scan = sound.make("a scan by doubling", dtype)
-    envelope = scan.family.build(next(islice(scan.family.plan(seed), n, None)))
-    right, wrong = (
-        Examiner(partial(ask, each, Patience(60)), scan.family).trial(envelope)
-        for each in (scan, with_error(scan, error))
-    )
+def _trial(candidate, sample):
+    envelope = candidate.family.envelope(backcheck.Case.load(TESTS / "samples" / sample))
+    return Examiner(partial(ask, candidate, Patience(60)), candidate.family).trial(envelope)
+
+
+@pytest.mark.parametrize("dtype, error", [("float64", 1e-13), ("float32", 3e-5)])
+def test_another_order_of_a_scan_is_noise_but_a_mistake_there_is_not(dtype, error):
+    scan, sample = sound.make("a scan by doubling", dtype), f"scan-noise-{dtype}.json"
+    right, wrong = _trial(scan, sample), _trial(with_error(scan, error), sample)
     assert not (right.failed or right.passed) and wrong.failed
 
 
 def test_subnormal_terms_inside_a_frameworks_own_step():
-    rotary = sound.make("rotary embedding", "float16")
-    envelope = rotary.family.build(next(islice(rotary.family.plan(15014), 627, None)))
-    assert Examiner(partial(ask, rotary, Patience(60)), rotary.family).trial(envelope).passed
+    assert _trial(sound.make("rotary embedding", "float16"), "rotary-subnormal.json").passed
+
+
+def test_a_fading_gradient_that_sticks_at_a_subnormal_number():
+    assert _trial(builtin.make("lstm", "float16"), "lstm-subnormal.json").passed

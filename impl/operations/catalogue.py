@@ -1,7 +1,7 @@
 """The built-in operations: their inputs, their settings, and the sizes that suit those."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,6 +35,7 @@ class Builtin:
     constants: tuple[str, ...] = ()  # real inputs that have no gradient
     demands: Callable[[Sizes, Settings], Demands] = lambda sizes, settings: {}
     usual: dict[str, int] = field(default_factory=dict)  # the most that an axis has in real use
+    common: Sequence[dict[str, Any]] = ()  # sizes and settings that libraries have a fast path for
     broadcasts: bool = False  # whether "..." may differ between the inputs
     outputs: int = 1
     gives: str = "the shape of x"  # for people
@@ -100,6 +101,16 @@ _POOLING = {
     "stride": Setting((2, 2), ((1, 1), (3, 3), (1, 2), (3, 2)), pair(1)),
     "padding": Setting((0, 0), ((1, 1), (1, 0), (0, 1), (2, 2)), pair(0)),
 }
+_COMMON_POOLS = [
+    {"size": (k, k), "stride": (s, s), "padding": (p, p)}
+    for k, s, p in ((2, 2, 0), (3, 2, 0), (3, 2, 1), (3, 1, 1))
+]
+_COMMON_CONVOLUTIONS = [
+    {"kh": k, "kw": k, "stride": (s, s), "padding": (p, p), "dilation": (1, 1)} | channels
+    for k, channels in ((1, {"groups": 1}), (3, {"groups": 1}), (3, {"groups": 3, "c": 3, "o": 3}))
+    for s in (1, 2)
+    for p in (0, 1)
+]
 _POOLED = "[n c rows columns], of the windows that fit"
 _RECURRENT = {"x": "t n i", "h0": "n h"}
 
@@ -223,6 +234,7 @@ _ALL = [
         optional=("bias",),
         demands=_conv2d,
         usual={"kh": 7, "kw": 7},
+        common=_COMMON_CONVOLUTIONS,
         gives="[n o rows columns], of the windows that fit",
         largest_step=_windows,
     ),
@@ -232,6 +244,7 @@ _ALL = [
         _reals(x="n c h w"),
         _POOLING,
         demands=_pool2d,
+        common=_COMMON_POOLS,
         gives=_POOLED,
         largest_step=_windows,
     ),
@@ -241,6 +254,7 @@ _ALL = [
         _reals(x="n c h w"),
         _POOLING | {"count_padding": Setting(True, (False,), flag)},
         demands=_pool2d,
+        common=_COMMON_POOLS,
         gives=_POOLED,
         largest_step=_windows,
     ),

@@ -71,6 +71,7 @@ class Doubts:
         self.unsure = False  # rounding may bring a divisor, a root or a logarithm near its pole
         self.cancels = False  # or it would, if a variance were taken in one pass
         self.needs_care = False  # and so much that the envelope allows for no such variance
+        self.on_pole = False  # one of them lies exactly there, and what it gives is masked
 
     def __call__(self, step: Step, errors: list[Any]) -> None:
         if step.op in ("positive", "shares"):
@@ -86,6 +87,7 @@ class Doubts:
         if error is not None:
             least = np.maximum(least, self.noise.spread(error) / _UNSURE)
         self.unsure |= bool(((distance < least) & (distance > 0)).any())
+        self.on_pole |= not distance.all()
         if (expanded := self.roundings.expanded(arg)) is not None:
             self.cancels |= bool(
                 (self.noise.u * (abs(expanded) - distance) > _CANCELS * distance).any()

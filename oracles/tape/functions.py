@@ -47,7 +47,8 @@ def sign(x: Step) -> Step:
 
 def floor(x: Step) -> Step:
     nearest = np.rint(x.value)
-    return greater(x, nearest, or_equal=True) + (nearest - 1)
+    # Not by `greater`, which would make a threshold of each whole number.
+    return (x + lift(-nearest)).is_positive(or_zero=True) + (nearest - 1)
 
 
 def rint(x: Step) -> Step:

@@ -5,6 +5,7 @@ how far that can move each later step, at worst.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,11 +25,25 @@ def undecided(step: Step, values: Values, error: Any, noise: Variances) -> Array
     z, reach = values[arg], 0 if error is None else SPREADS * noise.spread(error)
     if step.op == "positive":
         near = abs(z) <= (reach + SPREADS * noise.u if step.param[1] else reach)
+        if near.any():
+            near = near & ~((z == 0) & _pinned(arg, values))
     else:
         least = np.max(z - reach, step.param, keepdims=True)
         near = (z + reach >= least) & np.isfinite(z)
         near &= near.sum(step.param, keepdims=True) > 1
     return np.asarray(near) if near.any() else None
+
+
+def _pinned(step: Step, values: Values, depth: int = 6) -> Any:
+    """The entries that no input moves, as where a clamp has put its bound."""
+    if step.role is Role.FIXED or not depth:
+        return step.role is Role.FIXED
+    if step.op == "select":
+        yes, no = (_pinned(arg, values, depth - 1) for arg in step.args[1:])
+        return np.where(values[step.args[0]] > 0, yes, no)
+    if step.op in ("add", "scale"):
+        return reduce(np.logical_and, [_pinned(arg, values, depth - 1) for arg in step.args])
+    return False
 
 
 def chosen(open_: Mapping[Step, Array], rng: np.random.Generator | None) -> dict[Step, Array]:

@@ -1,6 +1,6 @@
 """What the judged cases of an operation really held."""
 
-import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any
@@ -10,15 +10,17 @@ import numpy as np
 from backcheck.impl.operations.case import UPSTREAM
 from backcheck.impl.operations.description import LEADING, Sizes
 from backcheck.impl.operations.settings import same
-from backcheck.impl.words import listed
+from backcheck.impl.words import listed, plain
 from backcheck.oracles.operations.envelope import OperationEnvelope
 from backcheck.oracles.operations.parts import AGAIN, GRADIENT, SECOND, TANGENT, Part
 from backcheck.properties.engine.compare import QUARTER, Resolution, most, resolution
 from backcheck.properties.engine.coverage import Coverage, Sharpness
 from backcheck.properties.engine.family import COSTLY
 from backcheck.properties.engine.trials import Examiner, Trial
+from backcheck.properties.operations.axes import ANY
 from backcheck.properties.operations.cases.recipe import setting_text
-from backcheck.properties.operations.cases.shapes import varied
+from backcheck.properties.operations.cases.shapes import lengths, varied
+from backcheck.properties.operations.cases.thresholds import Threshold, tests_of
 from backcheck.properties.operations.declaration import Declaration
 from backcheck.properties.operations.opinions import confirmed
 
@@ -28,6 +30,7 @@ _POWERS = (8, 16, 32, 64, 128, 256)
 _CROSS_CHECKED = 3  # cases at the start of a run, besides every one that fails
 # The second stage is slow on a large case. It widens a sum of n equal terms by about √n / 4.
 _WIDENING = 64
+_RECURS = 10  # cases that hold a threshold, which is then no accident of one shape
 _SECOND_PASS = "a second backward pass"
 
 
@@ -66,6 +69,16 @@ def _has_setting(key: str, value: Any, envelope: OperationEnvelope) -> bool:
     return same(envelope.case.settings[key], value)
 
 
+def _is_constant(envelope: OperationEnvelope) -> bool:
+    """Whether every gradient is zero, as of a softmax of one score, and is held to that."""
+    size = max(most(abs(g)) for g in envelope.case.upstreams)
+    bands = [envelope.screen(Part(GRADIENT, name)) for name in envelope.wanted]
+    return all(
+        most(abs(band.expected)) <= 1e-9 * size and most(band.tolerance) < QUARTER * size
+        for band in bands
+    )
+
+
 class OperationCoverage(Coverage[Declaration, OperationEnvelope]):
     def __init__(self, declaration: Declaration) -> None:
         super().__init__(declaration, _conditions(declaration))
@@ -75,6 +88,7 @@ class OperationCoverage(Coverage[Declaration, OperationEnvelope]):
         self.sharp: set[str] = set()  # gradients that could not have been a quarter wrong
         self.vanishing: dict[str, bool] = {}  # whether each cancels to zero in every case so far
         self.lengths: dict[str, set[int]] = {name: set() for name in varied(declaration)}
+        self.sides: dict[Threshold, Counter[float]] = defaultdict(Counter)  # cases, by outcome
         self.fields: set[str] = set()
         self.wrong: set[str] = set()
         self.cross_checked, self.disputed, self.faulty = 0, False, False
@@ -97,9 +111,13 @@ class OperationCoverage(Coverage[Declaration, OperationEnvelope]):
             elif self.vanishing.get(name, True):
                 self._meet_zero(envelope, part)
         if min(bests.values(), default=1) > 1 / 2:
+            if trial.passed and _is_constant(envelope):
+                self._meet_settings(envelope)
             return False
         self.meet(envelope)
         self._meet_sizes(self.declaration.sizes_of(trial.case.inputs, trial.case.settings))
+        for threshold, test in tests_of(envelope.tape) if envelope.tape else ():
+            self.sides[threshold].update({test.value.min(initial=1), test.value.max(initial=0)})
         self.fields.update(part.field for part in trial.answer)
         if (
             trial.passed
@@ -123,6 +141,10 @@ class OperationCoverage(Coverage[Declaration, OperationEnvelope]):
         ):
             self.vanishing[part.name] = True
 
+    def _meet_settings(self, envelope: OperationEnvelope) -> None:
+        for key, value in envelope.case.settings.items():
+            self.unmet.pop(setting_text(key, value), None)
+
     def _meet_sizes(self, sizes: Sizes) -> None:
         for name, seen in self.lengths.items():
             seen.update((sizes[name] or [1]) if name == LEADING else [sizes[name]])
@@ -142,8 +164,7 @@ class OperationCoverage(Coverage[Declaration, OperationEnvelope]):
         for name, seen in self.lengths.items():
             axis, top = "the leading axes" if name == LEADING else name, max(seen, default=0)
             met += [f"{axis} from {min(seen)} to {top}"] if seen else []
-            allowed = declaration.axes.free.get(name, [math.inf])
-            unmet += [f"{axis} above {top}"] if top < min(_POWERS[-1], allowed[-1]) else []
+            unmet += [f"{axis} above {top}"] if top < self._expected_length(name) else []
         if declaration.context.framework == "torch":
             (met if AGAIN in self.fields else unmet).append(_SECOND_PASS)
         met += [
@@ -151,7 +172,17 @@ class OperationCoverage(Coverage[Declaration, OperationEnvelope]):
             for key, text in ((TANGENT, "forward mode"), (SECOND, "second order"))
             if key in self.fields
         ]
-        return met, [*self._left_out(), *unmet]
+        return met, [*self._one_sided(), *self._left_out(), *unmet]
+
+    def _one_sided(self) -> Iterator[str]:
+        for (origin, level), sides in self.sides.items():
+            if origin and len(sides) == 1 and sides.total() >= _RECURS:
+                yield f"one side of {level:g} at {plain(origin.where)}"
+
+    def _expected_length(self, axis: str) -> int:
+        most = self.declaration.axes.free.get(axis, ANY)[-1]
+        past = [n + 1 for n in lengths(self.declaration).values()]
+        return max([_POWERS[-1], *past]) if most > ANY[-1] // 2 else most
 
     def _left_out(self) -> Iterator[str]:
         declaration, builtin = self.declaration, self.declaration.builtin

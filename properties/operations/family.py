@@ -25,14 +25,16 @@ from backcheck.properties.engine.family import Extent, Family, Level, Resize, Sy
 from backcheck.properties.operations import answers
 from backcheck.properties.operations.axes import nearest
 from backcheck.properties.operations.cases import ranges
-from backcheck.properties.operations.cases.build import Builder, recorded
-from backcheck.properties.operations.cases.pilot import DIFFERENCED
+from backcheck.properties.operations.cases.affording import DIFFERENCED
+from backcheck.properties.operations.cases.attempts import recorded
+from backcheck.properties.operations.cases.build import Builder
 from backcheck.properties.operations.cases.plan import plan
 from backcheck.properties.operations.cases.recipe import Recipe, traits_of
 from backcheck.properties.operations.coverage import OperationCoverage
 from backcheck.properties.operations.declaration import Declaration
 from backcheck.properties.operations.diagnosis.diagnose import OperationDiagnosis
 from backcheck.properties.operations.diagnosis.fault import symptoms
+from backcheck.properties.operations.excuses import is_convention
 from backcheck.properties.operations.keys import refuse_network_keys
 from backcheck.properties.operations.noise import is_noise
 
@@ -166,7 +168,7 @@ class Operations(Family[Declaration, OperationEnvelope]):
         return answers.write(answer)
 
     def is_noise(self, trial: Any, ask: Ask) -> bool:
-        return is_noise(trial, ask)
+        return is_convention(trial) or is_noise(trial, ask)
 
     def symptoms(self, trial: Any) -> list[Symptom]:
         return symptoms(trial)

@@ -13,7 +13,7 @@ from backcheck.impl.operations.description import LEADING, Shape
 from backcheck.oracles.operations.envelope import OperationEnvelope
 from backcheck.oracles.tape.step import Tape
 from backcheck.properties.operations.cases import values
-from backcheck.properties.operations.cases.recipe import Recipe, Values
+from backcheck.properties.operations.cases.recipe import Recipe, Upstream, Values
 from backcheck.properties.operations.declaration import Declaration
 
 
@@ -129,14 +129,22 @@ def _expanded(array: Array, rng: Generator, wholly: float) -> Array:
     return np.broadcast_to(array[kept], array.shape).copy()
 
 
+def _has_range(case: OperationCase, tape: Tape, declaration: Declaration) -> bool:
+    """Whether no float16 is meant to hold a gradient. Declared digits may stand for one."""
+    precision = declaration.precision
+    dtypes = (tape.coarsest, precision.accumulate, *case.dtypes.values())
+    return not (precision.half or precision.digits or "float16" in dtypes)
+
+
 def completed(
     case: OperationCase, tape: Tape, recipe: Recipe, declaration: Declaration, attempt: int = 0
 ) -> OperationEnvelope:
     """With what depends on the shapes of the outputs."""
     rng, precision = np.random.default_rng([*recipe.seed, attempt, 1]), declaration.precision
-    drawn = values.upstream(
-        rng, recipe.upstream, [y.shape for y in tape.outputs], 8 if precision.half else 300
-    )
+    style = recipe.upstream
+    if style in (Upstream.HUGE, Upstream.TINY) and not _has_range(case, tape, declaration):
+        style = Upstream.PLAIN
+    drawn = values.upstream(rng, style, [y.shape for y in tape.outputs], precision.half)
     if case.layouts.get(UPSTREAM) == "expanded":
         drawn = [_expanded(g, rng, 0.5) for g in drawn]
     upstream = [rounded(g, case.dtype) for g in drawn]

@@ -18,8 +18,9 @@ _VALUES = (
     *[Values.UNEVEN, Values.TIED, Values.FLAT] * 2,
     *(Values.OFFSET, Values.TINY, *SCALED_UP),
 )
-_UPSTREAM = (*[Upstream.PLAIN] * 5, Upstream.SPARSE, *Upstream)
+_UPSTREAM = (*[Upstream.PLAIN] * 4, Upstream.SPARSE, *Upstream)
 _PICKS = (Picks.RANDOM, *list(Picks)[:-1])
+_THRESHOLDS = 16  # of the small cases in a round go beside a threshold, if the function has any
 _OPENING = 3  # cases with nothing special, on which a plain fault shows as what it is
 # For code that compiles each shape: so many come from the cards, and so many small ones recur.
 _COMPILED, _REUSED = 40, 14
@@ -39,16 +40,16 @@ class _Planner:
         self.values = (*_VALUES, *[Values.DISTANT] * (2 if extreme else 0))
         self.handlings = _handlings(declaration)
         self.met: set[tuple[Hashable, Hashable]] = set()
+        self.turns = count()
         self.chosen: list[Hashable] = []  # for the recipe in hand
         self.compiled: dict[Hashable, tuple[Sizes, dict[str, Any]]] = {}
 
     def round(self, first: bool) -> list[Card]:
         self.compiled.clear()
-        dealt = list(
-            islice(
-                cards(self.declaration, self.rng, first), _COMPILED if self.compiles else ROUND - 60
-            )
-        )
+        builtin = self.declaration.builtin
+        most = _COMPILED + len(builtin.common if builtin else ()) if self.compiles else ROUND - 60
+        dealt = list(islice(cards(self.declaration, self.rng, first), most))
+        dealt += [Card("threshold")] * _THRESHOLDS
         rest = dealt[1:] + [
             Card("different" if n % 6 == 0 else "small") for n in range(ROUND - len(dealt) - 2)
         ]
@@ -77,7 +78,9 @@ class _Planner:
         )
         if card.kind == "sum":
             return replace(recipe, upstream=Upstream.CONSTANT, picks=Picks.REPEATED)
-        if opening or card.kind == "long":  # each comes once, so nothing may blunt it
+        if card.kind in ("long", "asked", "common"):  # each comes once, so nothing may blunt it
+            return replace(recipe, values=Values.PEAKED, asked=card.kind == "asked")
+        if opening:
             is_example = seed[1] == 0 and self.declaration.by_example
             return replace(recipe, values=Values.EXAMPLE if is_example else Values.PLAIN)
         layouts, frozen = self.choose("handling", self.handlings)
@@ -90,13 +93,14 @@ class _Planner:
             picks=self.choose("picks", _PICKS),
             layouts=layouts,
             frozen=frozen,
+            threshold=next(self.turns) if card.kind == "threshold" else None,
         )
 
     def _shaped(self, card: Card) -> tuple[Sizes, dict[str, Any]]:
         if not self.compiles:
             return self._fresh(card)
-        is_filler = not card.set and card.rank is None and card.kind != "equal"
-        key = self.dealer.deal("reused", range(_REUSED)) if is_filler else (card.set, card.rank)
+        is_filler = not card.set and card.rank is None and card.kind not in ("equal", "common")
+        key = self.dealer.deal("reused", range(_REUSED)) if is_filler else card[1:]
         if key not in self.compiled:
             self.compiled[key] = self._fresh(card)
         return self.compiled[key]
@@ -105,8 +109,10 @@ class _Planner:
         declaration, before = self.declaration, list(self.chosen)
         for attempt in count():
             self.chosen = list(before)
+            pinned = dict(card.settings if attempt < 8 else ())
             settings = {
-                key: self.choose(("setting", key), v) for key, v in declaration.settings.items()
+                key: pinned[key] if key in pinned else self.choose(("setting", key), values)
+                for key, values in declaration.settings.items()
             }
             if declaration.builtin and not go_together(settings):
                 continue

@@ -14,9 +14,12 @@ from backcheck.properties.engine.family import Level, Traits
 
 class Values(Enum):
     PLAIN = auto()
+    PEAKED = auto()  # plain, with a maximum or a minimum at the end of the longest axis
     UNEVEN = auto()  # each input has a scale of its own, far from 1
     OFFSET = auto()
     TIED = auto()  # a few whole numbers, so that there are zeros, ties and kinks
+    # If the weights were whole too, two kinks could cancel, and differences would see neither.
+    FIRST_TIED = auto()
     FLAT = auto()  # a variance near eps
     TINY = auto()
     LARGE = auto()
@@ -36,6 +39,8 @@ class Upstream(Enum):
     PLAIN = auto()
     NEGATIVE = auto()
     LARGE = auto()
+    HUGE = auto()  # as under a loss scale, and beyond a float16
+    TINY = auto()  # as under a mean of very many terms
     SPARSE = auto()
     CONSTANT = auto()
 
@@ -64,6 +69,10 @@ class Recipe:
     layouts: dict[str, str] = field(default_factory=dict)
     frozen: tuple[str, ...] = ()
     stretched: tuple[str, ...] = ()  # the axes that are long, and may be cut to save time
+    asked: bool = False  # whether the declaration names those lengths, which are then worth more
+    threshold: int | None = (
+        None  # its turn among the cases that go beside the function's thresholds
+    )
     filled: bool | None = None  # whether buffers that are added to hold more than zeros
 
     def handled_as(self, case: OperationCase) -> "Recipe":

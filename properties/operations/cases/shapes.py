@@ -16,11 +16,12 @@ _SINGLES, _PAIRS, _MIDDLING = 56, 28, 10  # cases of each kind in a round, at mo
 
 
 class Card(NamedTuple):
-    kind: (
-        str  # different, equal, small, edge, long (past every edge), or sum (long, of equal terms)
-    )
+    # One of: different, equal, small, edge, long (past every edge), sum (long, of equal terms),
+    # asked (as long as the declaration says), common (as in well-known models) and threshold.
+    kind: str
     set: tuple[tuple[str, int], ...] = ()  # the sizes that are not left to chance
     rank: int | None = None
+    settings: tuple[tuple[str, Any], ...] = ()  # and such settings
 
 
 def varied(declaration: Declaration) -> list[str]:
@@ -29,6 +30,15 @@ def varied(declaration: Declaration) -> list[str]:
         return []
     leading = [LEADING] if max(axes.ranks, default=0) else []
     return [*leading, *(name for name, allowed in axes.free.items() if len(allowed) > 1)]
+
+
+def lengths(declaration: Declaration) -> dict[str, int]:
+    """The greatest value of each setting that may be a length, as of a window or a chunk."""
+    whole = {
+        key: [n for n in values if type(n) is int and 8 <= n <= _TOP]
+        for key, values in declaration.settings.items()
+    }
+    return {key: max(values) for key, values in whole.items() if values}
 
 
 def cards(declaration: Declaration, rng: random.Random, first_round: bool) -> Iterator[Card]:
@@ -40,12 +50,25 @@ def cards(declaration: Declaration, rng: random.Random, first_round: bool) -> It
     yield from (Card("different", ((name, 1),)) for name in names)
     for name in names:
         yield from [Card("long", ((name, 257),)), Card("sum", ((name, 257),))]
+    for key, n in lengths(declaration).items():
+        past = n + min(n, 64) + 1
+        yield from (Card("asked", ((name, past),), settings=((key, n),)) for name in names)
+    for name, allowed in declaration.axes.free.items():
+        ends = allowed if isinstance(allowed, list) else [allowed[-1]]
+        for n in ends[-8:] if name in names else []:
+            if n <= _TOP:
+                yield Card("asked" if n == ends[-1] else "edge", ((name, n),))
+    for common in declaration.builtin.common if declaration.builtin else []:
+        sizes = tuple((name, n) for name, n in common.items() if name in names)
+        settings = tuple(
+            (key, value)
+            for key, value in common.items()
+            if value in declaration.settings.get(key, ())
+        )
+        yield Card("common", sizes, settings=settings)
     pairs = list(combinations(names, 2))
     for a, b in rng.sample(pairs, min(len(pairs), _PAIRS)):
         yield Card("long", ((a, 260), (b, 257)))
-    for name, allowed in declaration.axes.free.items():
-        ends = allowed if isinstance(allowed, list) else [allowed[-1]]
-        yield from (Card("edge", ((name, n),)) for n in ends[-8:] if name in names and n <= _TOP)
     edges = _EDGES[1:] if first_round else rng.sample(_EDGES, len(_EDGES))
     for n in edges[: max(5, _SINGLES // max(1, len(names)))]:
         yield from (Card("edge", ((name, n),)) for name in names)
@@ -81,11 +104,13 @@ def sizes_for(card: Card, declaration: Declaration, rng: random.Random) -> Sizes
 
 
 def _small(card: Card, count: int, rng: random.Random) -> list[int]:
-    if card.kind == "different":
+    if card.kind in ("different", "common"):
         return rng.sample(range(2, count + 3), count)
     if card.kind == "equal":
         return [rng.randint(2, 5)] * count
-    choices: Sequence[int] = (1, 2, 2, 3, 3, 4, 5, 6) if card.kind == "small" else (2, 2, 3)
+    choices: Sequence[int] = (
+        (1, 2, 2, 3, 3, 4, 5, 6) if card.kind in ("small", "threshold") else (2, 2, 3)
+    )
     if len(card.set) > 1:
         choices = (1, 2, 2) if count > 4 else (2, 3)
     return [rng.choice(choices) for _ in range(count)]

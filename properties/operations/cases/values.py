@@ -14,11 +14,15 @@ def reals(rng: Generator, style: Values, shape: Shape, first: bool) -> Array:
     """Around 1 in size. The `first` input is taken for the data, and the rest for weights."""
     z, rows = rng.standard_normal(shape), (*shape[:-1], 1)[: len(shape)]
     match style:
+        case Values.PEAKED if shape:
+            return _peaked(z)
         case Values.UNEVEN:
             return z * 2 ** rng.uniform(-3, 2.3)
         case Values.OFFSET:
             return z + rng.uniform(-3, 3)
-        case Values.TIED:
+        case Values.FIRST_TIED if not first:
+            return z * (rng.random(shape) < 0.7)
+        case Values.TIED | Values.FIRST_TIED:
             return rng.choice(
                 [-1.0, 0, 1] if rng.random() < 0.6 else [-3.0, -0.5, 0, 2, 3, 6], shape
             )
@@ -45,6 +49,17 @@ def reals(rng: Generator, style: Values, shape: Shape, first: bool) -> Array:
                 _checkered(shape) * rng.uniform(0.5, 1.5, shape) * rng.choice([-1, 1])
             )
     return z
+
+
+def _peaked(z: Array) -> Array:
+    """Of every three rows, one ends in its maximum and one in its minimum."""
+    axis = z.ndim - 1 - int(np.argmax(z.shape[::-1]))
+    moved = np.moveaxis(z, axis, -1)
+    rows = moved.reshape(-1, z.shape[axis])
+    for part, find in ((rows[::3], np.argmax), (rows[1::3], np.argmin)):
+        at = np.arange(len(part)), find(part, axis=1)
+        part[at], part[:, -1] = part[:, -1].copy(), part[at]
+    return np.ascontiguousarray(np.moveaxis(rows.reshape(moved.shape), -1, axis))
 
 
 def _checkered(shape: Shape) -> Array:
@@ -140,7 +155,7 @@ def mask(rng: Generator, picks: Picks, shape: Shape) -> Array:
     return found
 
 
-def upstream(rng: Generator, style: Upstream, shapes: list[Shape], large: float) -> list[Array]:
+def upstream(rng: Generator, style: Upstream, shapes: list[Shape], half: bool) -> list[Array]:
     """A single number is kept away from 0 and from 1, either of which would hide something."""
     drawn = [
         rng.standard_normal(shape)
@@ -151,15 +166,19 @@ def upstream(rng: Generator, style: Upstream, shapes: list[Shape], large: float)
     if style is Upstream.SPARSE and len(shapes) > 1 and rng.random() < 0.6:
         used = rng.integers(len(shapes))
         return [g * (k == used) for k, g in enumerate(drawn)]
-    return [np.asarray(_styled(rng, style, g, large)) for g in drawn]
+    return [np.asarray(_styled(rng, style, g, half)) for g in drawn]
 
 
-def _styled(rng: Generator, style: Upstream, g: Array, large: float) -> Array:
+def _styled(rng: Generator, style: Upstream, g: Array, half: bool) -> Array:
     match style:
         case Upstream.NEGATIVE:
             return -abs(g)
         case Upstream.LARGE:
-            return g * large
+            return g * (8 if half else 300)
+        case Upstream.HUGE:
+            return g * 2.0**18
+        case Upstream.TINY:
+            return g * 2.0**-27
         case Upstream.CONSTANT:
             return np.full(np.shape(g), 1.1)
         case Upstream.SPARSE:

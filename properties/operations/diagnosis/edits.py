@@ -13,7 +13,7 @@ from backcheck.impl.reading.misuse import Misuse
 from backcheck.oracles.operations.definitions import Undefined
 from backcheck.oracles.recorders.differences import TooLarge
 from backcheck.properties.engine.answers import Broken
-from backcheck.properties.operations.cases.build import recorded
+from backcheck.properties.operations.cases.attempts import recorded
 from backcheck.properties.operations.cases.drawing import cut
 from backcheck.properties.operations.cases.values import conformed
 from backcheck.properties.operations.declaration import Declaration
