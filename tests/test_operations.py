@@ -109,9 +109,17 @@ def _trial(candidate, sample):
     return Examiner(partial(ask, candidate, Patience(60)), candidate.family).trial(envelope)
 
 
-@pytest.mark.parametrize("dtype, error", [("float64", 1e-13), ("float32", 3e-5)])
-def test_another_order_of_a_scan_is_noise_but_a_mistake_there_is_not(dtype, error):
-    scan, sample = sound.make("a scan by doubling", dtype), f"scan-noise-{dtype}.json"
+@pytest.mark.parametrize(
+    "sample, dtype, error",
+    [
+        ("scan-noise-float64.json", "float64", 1e-13),
+        ("scan-noise-float32.json", "float32", 3e-5),
+        ("scan-many-entries.json", "float64", 1e-13),
+        ("scan-equal-factors.json", "float32", 1e-5),
+    ],
+)
+def test_another_order_of_a_scan_is_noise_but_a_mistake_there_is_not(sample, dtype, error):
+    scan = sound.make("a scan by doubling", dtype)
     right, wrong = _trial(scan, sample), _trial(with_error(scan, error), sample)
     assert not (right.failed or right.passed) and wrong.failed
 

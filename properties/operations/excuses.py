@@ -6,6 +6,7 @@ from backcheck.impl.dtypes import Array
 from backcheck.oracles.operations.envelope import OperationEnvelope, groups_by_value
 from backcheck.oracles.operations.parts import GRADIENT, KEPT, OUTPUT, Part
 from backcheck.oracles.rounding.envelope import Band
+from backcheck.oracles.rounding.noise import LEAST_SPREAD
 from backcheck.oracles.tape.step import Step, replayed
 from backcheck.properties.engine.compare import inside, most
 from backcheck.properties.engine.family import COSTLY
@@ -52,7 +53,7 @@ def _shares_a_tie(trial: Trial[OperationEnvelope]) -> bool:
     sizes = by_value([abs(untied[0][envelope.results[p]]) for p in parts])
     room = max(_JUMP, 32 * envelope.precision.u) * (sizes + sizes.mean())
     is_fixed = np.ptp(wholes, axis=0) <= room
-    return inside(got, Band(wholes[0], np.where(is_fixed, 2 * room, np.inf)))
+    return inside(np.where(is_fixed, got, wholes[0]), Band(wholes[0], 2 * room + LEAST_SPREAD))
 
 
 def _untied(envelope: OperationEnvelope) -> list[dict[Step, Array]]:

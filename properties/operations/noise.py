@@ -3,6 +3,7 @@
 Rounding changes when the inputs move a little, and a mistake does not.
 """
 
+import math
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -25,6 +26,7 @@ from backcheck.properties.operations.declaration import Declaration
 
 NUDGES, _FEW = 12, 4
 _MOST = 32  # tolerances. A larger error comes from a narrower format, or from a mistake.
+_MARGINAL = 1.5  # tolerances, which equal factors reach when each of their powers rounds alike
 _CANCELS = 12  # times the tolerance of a single rounding
 
 
@@ -46,7 +48,10 @@ def is_noise(trial: Trial[OperationEnvelope], ask: Ask) -> bool:
         ratios.append(np.concatenate(list(errors)))
         if n == _FEW - 1 and _lasting(ratios, 6) > 1:  # a plain mistake needs no more
             return False
-    return _lasting(ratios, 2 / NUDGES**0.5) < 0.8 and most(abs(np.array(ratios))) < 4 * _MOST
+    # Among many entries, some mean is several standard errors from zero by chance.
+    errors_by_chance = 2 + math.sqrt(2 * math.log(len(ratios[0])))
+    lasting = _lasting(ratios, errors_by_chance / NUDGES**0.5)
+    return lasting < 0.8 and most(abs(np.array(ratios))) < 4 * _MOST
 
 
 @np.errstate(all="ignore")
@@ -82,21 +87,21 @@ def _errors(envelope: OperationEnvelope, part: Part, returned: Array, tolerance:
 
 
 def _excusable(trial: Trial[OperationEnvelope]) -> dict[Part, Array] | None:
-    """The wrong entries, if most are the little that is left of a sum, and none is far wrong."""
-    envelope, wrong, cancels = trial.envelope, {}, []
+    """The wrong entries, if none is far wrong, and they cancel or are only just wrong."""
+    envelope, wrong, cancels, worst = trial.envelope, {}, [], 0.0
     largest = max(most(abs(each.value)) for each in envelope.results.values())
     for part in trial.wrong:
         if part.field in (KEPT, TIED):
             return None
         size, tolerance = np.atleast_1d(*map(abs, envelope.band(part)))
         ratios = abs(_errors(envelope, part, trial.answer[part], tolerance))
-        wrong[part] = ratios > 1
+        wrong[part], worst = ratios > 1, max(worst, most(ratios))
         if not (
             most(ratios) < _MOST and (ratios * tolerance < QUARTER * largest)[wrong[part]].all()
         ):
             return None
         cancels.append((tolerance > _CANCELS * SPREADS * envelope.precision.u * size)[wrong[part]])
-    return wrong if np.concatenate(cancels).mean() >= 0.5 else None
+    return wrong if worst < _MARGINAL or np.concatenate(cancels).mean() >= 0.5 else None
 
 
 def nudged(
