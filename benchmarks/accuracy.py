@@ -98,7 +98,7 @@ def large(pool, cases):
             for dtype in FORMATS
         ]
         rows.append([shape, *(f"{each['fail']} / {each['pass']}" for each in counts)])
-    table("Large cases: false alarms / passes", ["case", *FORMATS], rows)
+    table("Large cases: failures / passes", ["case", *FORMATS], rows)
 
 
 def sharpness_of(dtype):
