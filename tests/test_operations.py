@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -11,6 +12,7 @@ import torch.nn.functional as F
 import backcheck
 from backcheck.impl.dtypes import FORMATS
 from backcheck.impl.operations.catalogue import BUILTINS
+from backcheck.properties.engine.family import COSTLY
 from backcheck.properties.engine.trials import Examiner
 from backcheck.runners.function import ask
 from backcheck.runners.patience import Patience
@@ -122,6 +124,20 @@ def test_another_order_of_a_scan_is_noise_but_a_mistake_there_is_not(sample, dty
     scan = sound.make("a scan by doubling", dtype)
     right, wrong = _trial(scan, sample), _trial(with_error(scan, error), sample)
     assert not (right.failed or right.passed) and wrong.failed
+
+
+def test_noise_in_a_few_entries_of_a_costly_case():
+    attention = builtin.make("attention, fused", "float32")
+    recipe = next(r for r in attention.family.plan(0) if r.stretched == ("b", "s"))
+    settings = recipe.settings | {"scale": 0.3, "causal": False}
+    sizes = dict.fromkeys("htdge", 2) | {"b": 260, "s": 257, "...": ()}
+    recipe = replace(recipe, seed=(23008, 974), sizes=sizes, settings=settings)
+    envelope = attention.family.build(recipe)
+    right, wrong = (
+        Examiner(partial(ask, each, Patience(60)), attention.family).trial(envelope)
+        for each in (attention, with_error(attention, 1e-5))
+    )
+    assert envelope.case.work > COSTLY and not right.failed and wrong.failed
 
 
 def test_subnormal_terms_inside_a_frameworks_own_step():

@@ -27,12 +27,15 @@ from backcheck.properties.operations.declaration import Declaration
 NUDGES, _FEW = 12, 4
 _MOST = 32  # tolerances. A larger error comes from a narrower format, or from a mistake.
 _MARGINAL = 1.5  # tolerances, which equal factors reach when each of their powers rounds alike
+_SCATTERED = 0.01  # of a costly case's entries. If more are wrong, it is not worth asking again.
 _CANCELS = 12  # times the tolerance of a single rounding
 
 
 @np.errstate(all="ignore")
 def is_noise(trial: Trial[OperationEnvelope], ask: Ask) -> bool:
-    if trial.case.work > COSTLY or (wrong := _excusable(trial)) is None:
+    if (wrong := _excusable(trial)) is None:
+        return False
+    if trial.case.work > COSTLY and max(each.mean() for each in wrong.values()) > _SCATTERED:
         return False
     tolerances = {part: trial.envelope.band(part).tolerance for part in wrong}
     ratios: list[Array] = []
