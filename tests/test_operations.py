@@ -146,3 +146,7 @@ def test_subnormal_terms_inside_a_frameworks_own_step():
 
 def test_a_fading_gradient_that_sticks_at_a_subnormal_number():
     assert _trial(builtin.make("lstm", "float16"), "lstm-subnormal.json").passed
+
+
+def test_rounding_that_carries_an_argument_out_of_saturation():
+    assert not _trial(builtin.make("rnn", "bfloat16"), "rnn-cancelling.json").failed

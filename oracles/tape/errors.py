@@ -24,6 +24,7 @@ from backcheck.oracles.tape.step import EVALUATE, FUNCTIONS, Role, Step
 Watch = Callable[[Step, list[Any]], None]  # sees each step with its arguments' errors
 
 _OPAQUE = 3.0  # the spread of a framework's own step, in u times the typical size of its result
+_SATURATING = ("erf", "tanh", "tanh′", "sigmoid", "sigmoid′", "softplus", "softplus′")
 _SAMPLES = 4  # changes of an opaque step's arguments, from which a variance is estimated
 
 
@@ -211,11 +212,12 @@ def _carried(step: Step, values: Values, errors: list[Any], noise: Variances) ->
     if not isinstance(noise, Probes) or all(error is None for error in errors):
         return carried(step, values, errors, noise.gain)
     if step.op in ("power", "function"):  # an error of 16 bits reaches where the slope is another
-        z, reach = values[step.args[0]], np.minimum(2 * noise.spread(errors[0]), 8)
-        slope = slope_at(step, z, values[step])
-        steepest = np.fmax.reduce(
-            [abs(slope), *(abs(slope_at(step, z + r)) for r in (reach, -reach))]
+        z = values[step.args[0]]
+        slope, points = (
+            slope_at(step, z, values[step]),
+            _within(step, z, 2 * noise.spread(errors[0])),
         )
+        steepest = np.fmax.reduce([abs(slope), *(abs(slope_at(step, each)) for each in points)])
         return np.copysign(steepest, slope) * errors[0]
     error = carried(step, values, errors, noise.gain)
     if step.op in ("multiply", "matmul"):
@@ -223,6 +225,14 @@ def _carried(step: Step, values: Values, errors: list[Any], noise: Variances) ->
             error, errors[0], errors[1], np.multiply if step.op == "multiply" else np.matmul
         )
     return error
+
+
+def _within(step: Step, z: Array, reach: Array) -> list[Array]:
+    """Where its slope may be steepest. A long reach could step over the peak."""
+    ends = [z + np.minimum(reach, 8), z - np.minimum(reach, 8)]
+    if step.param not in _SATURATING or not (reach > 1).any():
+        return ends
+    return [*ends, *(np.clip(peak, z - reach, z + reach) for peak in (0, 1, -1))]
 
 
 def _through_opaque(step: Step, values: Values, errors: list[Any], noise: Variances) -> Array:
