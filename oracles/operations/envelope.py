@@ -181,7 +181,7 @@ class OperationEnvelope(Envelope):
     def as_returned(self, part: Part) -> Band:
         band, before = self.band(part), self._buffer(part)
         if part.field == TIED and self.case.added_to:
-            before = self._by_value([self.case.added_to[name] for name in self.wanted])
+            before = self.by_value([self.case.added_to[name] for name in self.wanted])
         return band if before is None else Band(band.expected + before, band.tolerance)
 
     def as_judged(self, part: Part, block: Any, returned: Array) -> Array:
@@ -196,7 +196,7 @@ class OperationEnvelope(Envelope):
         if not (self.has_ties and all(p in answer for p in parts)):
             return answer
         return answer | {
-            Part(TIED): self._by_value([self.as_judged(p, ..., answer[p]) for p in parts])
+            Part(TIED): self.by_value([self.as_judged(p, ..., answer[p]) for p in parts])
         }
 
     def sums(self) -> list[Part]:
@@ -232,24 +232,25 @@ class OperationEnvelope(Envelope):
         envelope = OperationEnvelope(self.case, self.tape.together, self.precision, self.wanted)
         return envelope if envelope.settled else None
 
-    def _by_value(self, arrays: list[Array]) -> Array:
+    def by_value(self, arrays: list[Array]) -> Array:
+        """Of an array for each wanted input, the sums over the entries of equal value."""
         return np.bincount(self._groups, np.concatenate(arrays, None, dtype=float))
 
     def _tied(self, variances: Any) -> Band:
         parts, rng = [Part(GRADIENT, name) for name in self.wanted], np.random.default_rng(0)
         if self._together:
             bands = zip(*map(self._together.band, parts))
-            return Band(*(self._by_value(list(arrays)) for arrays in bands))
+            return Band(*(self.by_value(list(arrays)) for arrays in bands))
         outcomes = [replayed(self.steps, kinks.chosen(self.doubts.open, rng)) for _ in range(3)]
         sums = np.array(
-            [self._by_value([each[self.results[p]] for p in parts]) for each in outcomes]
+            [self.by_value([each[self.results[p]] for p in parts]) for each in outcomes]
         )
         # Errors at a tie were found for half of the gradient, and may all have one sign.
-        rounding = 2 * self._by_value(
+        rounding = 2 * self.by_value(
             [self._band(p, variances, free=False).tolerance for p in parts]
         )
-        free = self._by_value([self._band(p, variances).tolerance for p in parts])
-        sizes = self._by_value([abs(self._band(p, variances).expected) for p in parts]) + free
+        free = self.by_value([self._band(p, variances).tolerance for p in parts])
+        sizes = self.by_value([abs(self._band(p, variances).expected) for p in parts]) + free
         summing = SPREADS * FORMATS["float64"].u * np.sqrt(np.bincount(self._groups)) * sizes
         fixed = np.ptp(sums, axis=0) <= 16 * summing
         rounding += summing + 4 * SPREADS * self.precision.u * free

@@ -213,10 +213,8 @@ def _carried(step: Step, values: Values, errors: list[Any], noise: Variances) ->
         return carried(step, values, errors, noise.gain)
     if step.op in ("power", "function"):  # an error of 16 bits reaches where the slope is another
         z = values[step.args[0]]
-        slope, points = (
-            slope_at(step, z, values[step]),
-            _within(step, z, 2 * noise.spread(errors[0])),
-        )
+        slope = slope_at(step, z, values[step])
+        points = _within(step, z, 2 * noise.spread(errors[0]))
         steepest = np.fmax.reduce([abs(slope), *(abs(slope_at(step, each)) for each in points)])
         return np.copysign(steepest, slope) * errors[0]
     error = carried(step, values, errors, noise.gain)

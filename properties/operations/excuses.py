@@ -3,7 +3,7 @@
 import numpy as np
 
 from backcheck.impl.dtypes import Array
-from backcheck.oracles.operations.envelope import OperationEnvelope, groups_by_value
+from backcheck.oracles.operations.envelope import OperationEnvelope
 from backcheck.oracles.operations.parts import GRADIENT, KEPT, OUTPUT, Part
 from backcheck.oracles.rounding.envelope import Band
 from backcheck.oracles.rounding.noise import LEAST_SPREAD
@@ -43,11 +43,7 @@ def _shares_a_tie(trial: Trial[OperationEnvelope]) -> bool:
         for step in opaque
     ):
         return False
-    groups = groups_by_value(trial.case, envelope.wanted)
-
-    def by_value(arrays: list[Array]) -> Array:
-        return np.bincount(groups, np.concatenate(arrays, None, dtype=float))
-
+    by_value = envelope.by_value
     wholes = np.array([by_value([each[envelope.results[p]] for p in parts]) for each in untied])
     got = by_value([envelope.as_judged(p, ..., trial.answer[p]) for p in parts])
     sizes = by_value([abs(untied[0][envelope.results[p]]) for p in parts])

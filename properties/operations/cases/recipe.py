@@ -70,9 +70,7 @@ class Recipe:
     frozen: tuple[str, ...] = ()
     stretched: tuple[str, ...] = ()  # the axes that are long, and may be cut to save time
     asked: bool = False  # whether the declaration names those lengths, which are then worth more
-    threshold: int | None = (
-        None  # its turn among the cases that go beside the function's thresholds
-    )
+    threshold: int | None = None  # its turn among the cases that go beside a threshold
     filled: bool | None = None  # whether buffers that are added to hold more than zeros
 
     def handled_as(self, case: OperationCase) -> "Recipe":

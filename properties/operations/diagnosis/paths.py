@@ -188,9 +188,11 @@ def _holds(evidence: OperationEvidence, explains: Explains) -> bool:
 def _moved(evidence: OperationEvidence, factor: Factor) -> bool:
     """Whether the same factor on some other step explains the smallest case."""
     small, fitter = evidence.small, Fitter(evidence.small)
-    ranked = sorted(fitter.groups, key=lambda group: fitter.misfit(group, factor(small)))
-    rules = (scaled(fitter.groups[group], factor(small)) for group in ranked[:1])
-    return any(evidence.fits(evidence.under(small, replaced=r), small.answer) for r in rules)
+    if not fitter.groups:
+        return False
+    best = min(fitter.groups, key=lambda group: fitter.misfit(group, factor(small)))
+    rules = scaled(fitter.groups[best], factor(small))
+    return evidence.fits(evidence.under(small, replaced=rules), small.answer)
 
 
 def _shortlist(fitters: list[Fitter]) -> list[Group]:
